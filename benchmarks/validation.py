@@ -13,7 +13,7 @@ from data import METHODS, wheat
 from peer import predict_folds
 
 SCHEME = gs.KFold(5, repeats=100, seed=1)
-PEER_FOLDS = {"REML": 100, "BayesB": 20}  # and else 5
+PEER_FOLDS = {"REML": 100, "GBLUP": 100}  # and else 20
 
 
 def timed(model, cores):
@@ -33,14 +33,10 @@ def on_wheat():
         model = gs.REML(model) if method == "REML" else model
         gs.cross_validate(model, progress=False)  # compile, or load the cache
         result, seconds = timed(model, cores=1)
-        gain = (
-            f"{seconds / timed(model, cores=2)[1]:.2f}×"
-            if method in ("REML", "BRR", "BayesB")
-            else ""
-        )
+        gain = f"{seconds / timed(model, cores=2)[1]:.2f}×"
 
         folds = [own for _, own in result.predictions.groupby(["repeat", "fold"])][
-            : PEER_FOLDS.get(method, 5)
+            : PEER_FOLDS.get(method, 20)
         ]
         hidden = np.column_stack([records.index.isin(own.row) for own in folds])
         y = records.y.to_numpy()
