@@ -1,13 +1,15 @@
 """Run a study's tasks here, on more cores or on an executor. A worker gets the study once."""
 
+import multiprocessing
 import queue
+import sys
 import tempfile
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,8 @@ import loky
 
 from bayesgs.evaluation.folds import Outcome, Study, Task
 
-_WORTH_PROCESSES = 8.0  # seconds of work left, which is twice what a process takes to start
+_FORKS = sys.platform == "linux"  # as PyMC does; a fresh process spends seconds on imports
+_WORTH_PROCESSES = 1.0 if _FORKS else 8.0  # seconds of work left
 _ATTEMPTS = 3
 _QUEUED_PER_WORKER = 3
 _USUAL_WORKERS = 16
@@ -35,18 +38,38 @@ def _work(token: str, source: Any, task: Task) -> Outcome | None:
     return study.run(task)
 
 
+class _Processes:
+    """This machine's other cores. A pool that has lost a worker is replaced."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("fork") if _FORKS else None
+        self._pool = loky.ProcessPoolExecutor(self._count, context=context)
+
+    def submit(self, *call: Any) -> Any:
+        try:
+            return self._pool.submit(*call)
+        except BrokenExecutor:
+            self._start()
+            return self._pool.submit(*call)
+
+    def close(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
 class _Remote:
     """The tasks that an executor has. One whose worker is lost is given out again."""
 
-    def __init__(
-        self, executor: Callable[[], Any], study: Study, waiting: deque[Task], stack: ExitStack
-    ) -> None:
+    def __init__(self, executor: Any, study: Study, waiting: deque[Task], stack: ExitStack) -> None:
         self._executor, self._waiting, self._token = executor, waiting, uuid.uuid4().hex
         self._bytes, self._finished = cloudpickle.dumps(study), queue.Queue[Any]()
         self._attempts, self._lacking = Counter[Task](), set[Task]()
         self.running: dict[Any, Task] = {}
         self._source: Any = None
-        if not hasattr(executor(), "scatter"):
+        if not hasattr(executor, "scatter"):
             self._source = Path(stack.enter_context(tempfile.TemporaryDirectory()), "study")
             self._source.write_bytes(self._bytes)
         stack.callback(_studies.pop, self._token, None)
@@ -57,7 +80,7 @@ class _Remote:
         while self._waiting and len(self.running) < most:
             task = self._waiting.popleft()
             try:
-                future = self._submit(self._executor(), task)
+                future = self._submit(self._executor, task)
             except Exception as error:
                 yield task, Outcome(None, 0.0, f"The executor refused it: {error!r}")
             else:
@@ -99,7 +122,7 @@ def run_tasks(
         if executor is None:
             yield from _run_here(study, waiting, cores, stack)
         elif waiting:
-            remote = _Remote(lambda: executor, study, waiting, stack)
+            remote = _Remote(executor, study, waiting, stack)
             is_dask = hasattr(executor, "scatter")
             workers = (
                 sum(executor.nthreads().values())
@@ -130,6 +153,6 @@ def _run_here(
         if remote is not None:
             yield from remote.collect(wait=not waiting)
         elif cores > 1 and len(waiting) > 1 and left > _WORTH_PROCESSES:
-            pool = partial(loky.get_reusable_executor, cores - 1)
-            remote = _Remote(pool, study, waiting, stack)
-            stack.callback(lambda pool=pool: pool().shutdown(kill_workers=True))  # type: ignore[misc]
+            processes = _Processes(cores - 1)
+            remote = _Remote(processes, study, waiting, stack)
+            stack.callback(processes.close)
