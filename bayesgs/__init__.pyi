@@ -1,4 +1,6 @@
 from . import datasets as datasets
+from . import testing as testing
+from .checking.loo import compare as compare
 from .data.genotypes import Genotypes as Genotypes
 from .data.kinship import kinship as kinship
 from .data.matrix_files import read_genotypes as read_genotypes
@@ -6,6 +8,7 @@ from .data.matrix_files import read_kinship as read_kinship
 from .data.phenotypes import read_phenotypes as read_phenotypes
 from .data.simulation import Simulation as Simulation
 from .data.simulation import simulate as simulate
+from .display.genome import plot_kinship as plot_kinship
 from .errors import BayesGSError as BayesGSError
 from .errors import BayesGSWarning as BayesGSWarning
 from .errors import ConvergenceWarning as ConvergenceWarning
@@ -21,12 +24,14 @@ from .evaluation.validation import cross_validate as cross_validate
 from .fit import Fit as Fit
 from .ibcf import IBCF as IBCF
 from .model import Model as Model
+from .models.ar1 import AR1 as AR1
 from .models.bayes_a import BayesA as BayesA
 from .models.bayes_b import BayesB as BayesB
 from .models.bayes_c import BayesC as BayesC
 from .models.blasso import BLASSO as BLASSO
 from .models.brr import BRR as BRR
 from .models.cblup import CBLUP as CBLUP
+from .models.custom import Custom as Custom
 from .models.fixed import Fixed as Fixed
 from .models.gblup import GBLUP as GBLUP
 from .models.random import Random as Random
@@ -40,3 +45,4 @@ from .models.structures import Unstructured as Unstructured
 from .models.term import Term as Term
 from .recipes import gxe_model as gxe_model
 from .recipes import multitrait_model as multitrait_model
+from .steps import step_methods as step_methods

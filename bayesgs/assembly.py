@@ -1,6 +1,5 @@
 """Terms bound to records: what the declaration, the samplers and the results share."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,30 +10,31 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import expit
 
-from bayesgs.data.labels import levels_of
 from bayesgs.data.long_form import TRAIT
-from bayesgs.errors import ModelError, preview
 from bayesgs.models.breeding import Breeding
+from bayesgs.models.checks import RESERVED, check_means, check_names, check_own_variables
 from bayesgs.models.confounding import Confounding
 from bayesgs.models.context import Context
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import BoundTerm, Effect
 from bayesgs.models.fixed import FixedDesign
 from bayesgs.models.names import Names, variable_name
 from bayesgs.models.relationship import same_source
 from bayesgs.models.residual import BoundResidual, Residual
 from bayesgs.models.sections import Section
 from bayesgs.models.tables import lay_out
-from bayesgs.models.term import BoundTerm, Effect, Term
+from bayesgs.models.term import Term
 from bayesgs.models.traits import Traits
 from bayesgs.models.trial import Trial
 from bayesgs.samplers.regression import Regression
 
-_RESERVED = ("residual", "intercept", "h2", "record", "plot", "chain", "draw")
-
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """What one trait has to itself, and where it is among all records and all fixed effects."""
+    """What one trait has to itself, and where it is among all records and all fixed effects.
+
+    `flat` is its place among those fixed effects that have a flat prior.
+    """
 
     context: Context
     fixed: FixedDesign
@@ -42,6 +42,7 @@ class Part:
     section: Section
     records: slice
     coefficients: slice
+    flat: slice
     h2: str
 
     @property
@@ -62,6 +63,8 @@ class Assembly:
         The crossed effects table by table, then each trait's own.
     parameters, correlations
         All of them, the residual's first.
+    places
+        The records that each effect bears on.
     """
 
     def __init__(
@@ -73,15 +76,19 @@ class Assembly:
         preset: str,
         unrelated: bool,
     ) -> None:
-        _check_names(terms)
-        self.names, self.notes = Names(_RESERVED), list[str]()
+        check_names(terms)
+        self.names, self.notes = Names(RESERVED), list[str]()
         self.traits = traits = Traits(trials, listed, self.names)
-        designs = [self._design(terms, number) for number in range(len(trials))]
+        fixed = [term for term in terms if term.formula() is not None]
+        designs = [FixedDesign(fixed, traits, number) for number in range(len(trials))]
         random_terms = [term for term in terms if term.is_random]
         for trial, design in zip(trials, designs, strict=True):
-            regression = Regression(trial.y, trial.weights, design.records)
+            regression = ordinary = Regression(trial.y, trial.weights, design.records)
+            if design.informed:
+                regression = Regression(trial.y, trial.weights, design.records[:, : design.flat])
             shared = preset, len(random_terms), unrelated, self.names, self.notes
-            traits.contexts.append(Context(trial, regression, *shared))
+            responses = [each.response for each in trials]
+            traits.contexts.append(Context(trial, regression, ordinary, responses, *shared))
         for structure in (structure for term in terms for structure in term.by):
             column = traits.trial.column(structure.column)
             recorded = traits.levels(column)
@@ -113,17 +120,18 @@ class Assembly:
         self.parameters += [parameter for effect in self.effects for parameter in effect.parameters]
         self.correlations = [*self.residual.crossing.correlations.values()]
         self.correlations += [each for effect in self.effects for each in effect.correlations]
+        self.concentrations = [x.concentration for x in self.correlations if x.concentration]
+        self.parameters += self.concentrations
         self.confounding = Confounding(traits, [[*self.crossed, *p] for p in plain], self.residual)
         self.parts: list[Part] = []
         for design, effects in zip(designs, plain, strict=True):
             self.parts.append(self._part(design, effects))
         self.y = np.concatenate([trial.y for trial in trials])
+        self.places: dict[BoundTerm, slice] = dict.fromkeys(self.crossed, slice(None))
+        self.places |= {effect: part.records for part in self.parts for effect in part.effects}
         self._name_dimensions(terms)
-
-    def _design(self, terms: Sequence[Term], number: int) -> FixedDesign:
-        fixed = [term for term in terms if term.formula() is not None]
-        traits = self.traits
-        return FixedDesign(fixed, traits.trials[number], lambda stem: traits.family(stem)[number])
+        self.kept_dims = {k: dims for e in self.effects for k, dims in e.kept_dims().items()}
+        check_own_variables(self.effects, terms, [*self.coords, self.observed])
 
     def _part(self, design: FixedDesign, effects: list[Effect]) -> Part:
         number, traits = len(self.parts), self.traits
@@ -133,7 +141,7 @@ class Assembly:
             if effect.role != "other":
                 factors += [name for name in effect.crossing.columns if not _follows(trial, name)]
         for factor in dict.fromkeys(factors):
-            _check_means(context, factor, effects, self.crossed, records)
+            check_means(context, factor, effects, self.crossed, records)
         additive = [effect for effect in [*effects, *self.crossed] if effect.role == "additive"]
         breeding = Breeding(trial, additive, trial.line) if additive else None
         section = Section(trial, effects, self.crossed, self.residual, breeding)
@@ -144,8 +152,9 @@ class Assembly:
             )
         first = self.parts[-1].coefficients.stop if self.parts else 0
         coefficients = slice(first, first + design.records.shape[1])
-        h2 = traits.family("h2")[number]
-        return Part(context, design, effects, section, records, coefficients, h2)
+        first = self.parts[-1].flat.stop if self.parts else 0
+        flat, h2 = slice(first, first + design.flat), traits.family("h2")[number]
+        return Part(context, design, effects, section, records, coefficients, flat, h2)
 
     def _name_dimensions(self, terms: Sequence[Term]) -> None:
         self.fixed_labels = {k: v for part in self.parts for k, v in part.fixed.labels.items()}
@@ -159,7 +168,7 @@ class Assembly:
         self.response = "response" if self.traits.listed else self.traits.trial.response
         self.observed = variable_name(self.response)
         prefixes = tuple(f"{name}_" for name in ["residual", *(term.name for term in terms)])
-        if self.observed in (*_RESERVED, *self.coords) or self.observed.startswith(prefixes):
+        if self.observed in (*RESERVED, *self.coords) or self.observed.startswith(prefixes):
             self.observed += "_observed"
 
     @property
@@ -187,6 +196,15 @@ class Assembly:
         """Return the parameters and partial correlations, from draws × θ."""
         scalars = {p.name: p.from_theta(theta[:, slots[p.name]]) for p in self.parameters}
         return scalars | {c.variable: expit(theta[:, slots[c.variable]]) for c in self.correlations}
+
+    def read_scalars(self, drawn: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return the same from draws of the declaration, in which families are stacked."""
+        names, found = [parameter.name for parameter in self.parameters], dict(drawn)
+        for name, stack in self.names.stacks(names).items():
+            found |= dict(
+                zip(stack.members, drawn[name].reshape(len(drawn[name]), -1).T, strict=True)
+            )
+        return {name: found[name] for name in [*names, *(c.variable for c in self.correlations)]}
 
     def split_fixed(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
         """Return all traits' coefficients, which are on the last axis, by variable."""
@@ -221,7 +239,7 @@ class Assembly:
             scalars: dict[str, Any] = {}
             for parameter in self.parameters:
                 scalars[parameter.name] = parameter.declare(scalars)
-            partials = {each.variable: each.declare() for each in self.correlations}
+            partials = {each.variable: each.declare(scalars) for each in self.correlations}
             scalars |= self.derived(scalars)
             values = {
                 effect.name: pm.Deterministic(
@@ -242,6 +260,8 @@ class Assembly:
             for name, value in scalars.items():
                 if name not in model.named_vars:
                     pm.Deterministic(name, value)
+        for variable in model.named_vars.values():
+            variable.tag.assembly = self  # for step_methods, and on all since edits replace some
         return model
 
     @staticmethod
@@ -274,46 +294,3 @@ def _averages_out(effect: BoundTerm, section: Section) -> bool:
 def _follows(trial: Trial, column: str) -> bool:
     """Say whether each environment has one level of a factor, whose means it then holds."""
     return trial.env is not None and trial.records.groupby(trial.env)[column].nunique().max() == 1
-
-
-def _check_means(
-    context: Context,
-    env: str,
-    plain: Sequence[Effect],
-    crossed: Sequence[CrossedEffect],
-    place: slice,
-) -> None:
-    """Refuse environments, or the like, that have no term for their means."""
-    records = context.trial.records
-    if len(environments := levels_of(records[env].to_numpy())) == 1:
-        return
-    level = environments.get_indexer(records[env])
-    incidence = context.regression.incidence(level, np.ones(len(level)), len(environments))
-    if np.allclose(np.sum(incidence.confounding**2, axis=0), incidence.information, 1e-7, 0):
-        return
-    mend = f"Add Fixed({env!r}) or Random({env!r}), or fit one environment at a time."
-    for effect in [*plain, *crossed]:
-        own = effect.level[place] if effect in crossed else effect.level
-        pairs, recorded = len(np.unique(own * len(environments) + level)), np.unique(own)
-        if effect.placement.slope is not None or not pairs == len(environments) == len(recorded):
-            continue
-        if effect.relationship is None:
-            return
-        factor = effect.relationship.factor[recorded]
-        if np.linalg.matrix_rank(factor - factor.mean(axis=0), rtol=1e-5) == len(recorded) - 1:
-            return
-        mend = f"The matrix of Random({env!r}) is singular: add Random({env!r}, name='own_mean')."
-    raise ModelError(
-        f"The records come from {len(environments)} environments ({preview(environments)}), "
-        f"but no term gives each its own mean. {mend}"
-    )
-
-
-def _check_names(terms: Sequence[Term]) -> None:
-    fixed = {term.name for term in terms if not term.is_random}
-    names = Counter([*fixed, *(term.name for term in terms if term.is_random), "residual"])
-    if repeated := [name for name, count in names.items() if count > 1]:
-        raise ModelError(
-            f"The name {preview(repeated)} is used twice (the residual has its own). "
-            "Give one of the terms another with name=."
-        )

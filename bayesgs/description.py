@@ -33,13 +33,15 @@ def describe_model(assembly: Assembly, terms: Sequence[Term], preset: str) -> li
     sampling = "integrated out of every update, then drawn exactly"
     if not assembly.is_plain:
         sampling = "drawn together with the terms that they would trade against"
-    lines += ["  prior: flat", f"  sampling: {sampling}"]
+    informed = [parameter for part in assembly.parts for parameter, _ in part.fixed.informed]
+    lines += ["  prior: flat" + ", but for those below" * bool(informed), f"  sampling: {sampling}"]
+    lines += [f"  each of {parameter}" for parameter in informed]
     if aliased := dict.fromkeys(label for part in assembly.parts for label in part.fixed.aliased):
         lines.append(f"  left out, as others determine them: {preview(aliased)}")
     kinds = {term.name: type(term).__name__ for term in terms}
     for effect in assembly.effects:
         kind = kinds.get(assembly.names.bare(effect.name), "ungenotyped")
-        levels = f"{len(effect.placement.levels):,} levels of {':'.join(effect.placement.columns)}"
+        levels = effect.extent()
         if isinstance(effect, CrossedEffect) and effect.crossing.structures:
             levels += f", by {effect.crossing}"
         lines.append(f"{effect.name}: {kind}, {effect.role}, {levels}")

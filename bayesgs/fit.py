@@ -1,32 +1,34 @@
 """The result of fitting a model."""
 
+import os
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesgs import genetics
-from bayesgs.assembly import Part
-from bayesgs.data.labels import with_index_as_column
-from bayesgs.data.long_form import TRAIT, by_trait
+from bayesgs.checking.loo import leave_one_out
+from bayesgs.checking.replicates import PosteriorPredictive, posterior_predictive
+from bayesgs.checking.sensitivity import Sensitivity, sensitivity
 from bayesgs.description import caveats
 from bayesgs.diagnostics.convergence import Check
-from bayesgs.diagnostics.summaries import bounds, describe
-from bayesgs.errors import DataError, ModelError, preview, tell
-from bayesgs.inference_data import to_datatree
-from bayesgs.models.crossed import CrossedEffect
-from bayesgs.models.placement import UNSEEN, level_labels
+from bayesgs.diagnostics.summaries import describe
+from bayesgs.errors import ConvergenceWarning, ModelError, whole_number
+from bayesgs.judging import judge_markers, labelled_scalars
 from bayesgs.models.selection import Selection
-from bayesgs.models.term import BoundTerm
-from bayesgs.prediction import identify, predict, predictable
+from bayesgs.results import effects, genetics
+from bayesgs.results.inference_data import to_datatree
+from bayesgs.results.prediction import predict_rows
 from bayesgs.samplers.compiled import one_blas_thread
-from bayesgs.samplers.moments import pool
-from bayesgs.store import FIXED, Store
+from bayesgs.sampling import MAX_DRAWS, Run, sample_fast
+from bayesgs.store import Store
 
 if TYPE_CHECKING:
+    from bayesgs.display.pictures import Pictures
     from bayesgs.model import Model
 
 _MOST_SHOWN = 30
@@ -44,40 +46,105 @@ class Fit:
         Given to `Model.fit` again, it repeats the draws.
     """
 
-    def __init__(
-        self, model: "Model", store: Store, check: Check, seed: int, idata: xr.DataTree | None
-    ) -> None:
-        self.model, self.seed = model, seed
-        self._store, self._check, self._assembly = store, check, store.assembly
-        if idata is not None:
-            self.idata = idata
+    is_sampled = True
+
+    def __init__(self, model: "Model", run: Run) -> None:
+        self.model, self.seed = model, run.settings.seed
+        self._run, self._assembly = run, run.store.assembly
+
+    @property
+    def _store(self) -> Store:
+        return self._run.store
 
     @cached_property
     def idata(self) -> xr.DataTree:
         """The draws, named as in `Model.to_pymc`, for ArviZ and for PyMC's helpers."""
+        if self._run.idata is not None:
+            return self._run.idata
         with one_blas_thread():
             return to_datatree(self._store, self.seed)
 
     @property
     def converged(self) -> bool:
-        return self._check.converged
+        return self._run.check.converged
 
-    def check(self) -> Check:
-        """Return the verdict on the chains, which prints in plain words."""
-        return self._check
+    def check(self, *, markers: bool = False) -> Check:
+        """Return the verdict on the chains, which prints in plain words.
+
+        Parameters
+        ----------
+        markers
+            Judge the slowest marker effects too.
+        """
+        check = self._run.check
+        return replace(check, markers=judge_markers(self._store)) if markers else check
+
+    def extend(self, draws: int | None = None, *, max_draws: int = MAX_DRAWS) -> Self:
+        """Continue the chains, and return this fit, which now has all their draws.
+
+        Parameters
+        ----------
+        draws
+            How many more, per chain. By default as many as convergence takes.
+        max_draws
+            How many more at most, without `draws`.
+        """
+        self.check()
+        run, made = self._run, self._store.draws
+        if run.idata is not None:
+            raise ModelError("A fit by sampler='pymc' cannot be extended. Fit it with more draws.")
+        settings = replace(
+            run.settings,
+            draws=None if draws is None else made + whole_number("draws", draws, 1),
+            max_draws=made + whole_number("max_draws", max_draws, 1),
+        )
+        self._run = replace(run, chains=None)  # if this is interrupted, they are left midway
+        with one_blas_thread():
+            self._run = sample_fast(self._assembly, settings, run)
+        vars(self).pop("idata", None)
+        if not self.converged:
+            warnings.warn(self.verdict, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def sensitivity(self) -> Sensitivity:
+        """Say, by power scaling, which conclusions lean on which prior."""
+        self.check()
+        return sensitivity(self._store)
+
+    def posterior_predictive(self, draws: int = 500) -> PosteriorPredictive:
+        """Set the records beside replicates of them, from at least so many draws if it has them."""
+        rng = np.random.default_rng([self.seed, 3])
+        return posterior_predictive(self._store, whole_number("draws", draws, 1), rng)
+
+    def loo(self, draws: int | None = None) -> Any:
+        """Return ArviZ's PSIS-LOO result, with each record's elpd and Pareto k. See `compare`."""
+        return leave_one_out(self, draws)
+
+    @property
+    def plot(self) -> "Pictures":
+        """Its pictures, as in `fit.plot.trace()`."""
+        from bayesgs.display.pictures import Pictures
+
+        return Pictures(self)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page, with the verdict, the results and their pictures."""
+        from bayesgs.display.report import write_report
+
+        write_report(self, path)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return each scalar's mean, sd, lower, upper, ess_bulk, ess_tail and r_hat.
 
         A fixed parameter has no diagnostics.
         """
-        label, scalars = self._assembly.names.label, self._store.labelled_scalars(every_pair=True)
+        label, scalars = self._assembly.names.label, labelled_scalars(self._store, every_pair=True)
         restated = {label(p.variable) for p in self._assembly.parameters if p.variable != p.name}
         names = [name for name in scalars if name not in restated]
         names.sort(key=lambda n: (n.partition("[")[0] != "h2", n.partition("[")[0] == "intercept"))
         tables = [pd.DataFrame(describe(scalars[name].reshape(-1, 1), level)) for name in names]
         table = pd.concat(tables).set_axis(pd.Index(names, name="parameter"))
-        return table.join(self._check.table)
+        return table.join(self._run.check.table)
 
     def heritability(
         self,
@@ -85,8 +152,10 @@ class Fit:
         level: float = 0.95,
         *,
         by: str | Sequence[str] | None = None,
+        terms: str | Sequence[str] | None = None,
+        denominator: str | Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """Return the heritability's mean, sd, lower and upper, in a row for each trait.
+        """Return each trait's mean, sd, lower and upper, with the definition and the denominator.
 
         Where traits share their genetic variance, a column `pooled` says so.
 
@@ -101,8 +170,13 @@ class Fit:
             kinship as given, or π·σ²·2Σpq for markers. It depends on how those were scaled.
         by
             "env", or another factor of some term's `by`, for a row at each of its levels.
+        terms
+            The names of the terms whose sum is the numerator. By default the additive ones; add
+            a dominance term, say, for broad-sense heritability.
+        denominator
+            The other random terms that count beside them and the residual. By default all.
         """
-        return genetics.heritability(self._store, kind, by, level)
+        return genetics.heritability(self._store, kind, by, level, terms, denominator)
 
     def breeding_values(
         self, level: float = 0.95, *, by: str | Sequence[str] | None = None
@@ -121,15 +195,27 @@ class Fit:
         return genetics.breeding_values(self._store, by, level)
 
     def variance_shares(
-        self, level: float = 0.95, *, by: str | Sequence[str] | None = None
+        self,
+        level: float = 0.95,
+        *,
+        by: str | Sequence[str] | None = None,
+        terms: Sequence[str | Sequence[str]] | None = None,
     ) -> pd.DataFrame:
         """Return each random term's and the residual's share of their total variance.
 
         The columns mean, sd, lower and upper are the share's, and those that start with
         `variance_` are in the trait's units. Terms that the data cannot tell from the residual
-        are in one row with it. `by` is as for `heritability`.
+        are in one row with it.
+
+        Parameters
+        ----------
+        by
+            As for `heritability`.
+        terms
+            The names of those that make up the total, with the residual. A list among them is one
+            row, for the sum of those terms' variances.
         """
-        return genetics.variance_shares(self._store, by, level)
+        return genetics.variance_shares(self._store, by, level, terms)
 
     def genetic_correlations(
         self, between: str | Sequence[str] | None = None, level: float = 0.95
@@ -147,7 +233,7 @@ class Fit:
     @property
     def marker_terms(self) -> list[str]:
         """The names of the terms that have marker effects."""
-        return list(dict.fromkeys(map(self._assembly.names.bare, self._store.tallies)))
+        return effects.marker_terms(self._store)
 
     def marker_effects(self, term: str | None = None) -> pd.DataFrame:
         """Return each marker's mean and sd per unit of dosage, and its pip under a spike and slab.
@@ -159,76 +245,16 @@ class Fit:
         term
             The term's name, if more than one has markers.
         """
-        names = self.marker_terms
-        if not names:
-            raise ModelError("No term has markers. GBLUP has them when it is given Genotypes.")
-        if term is None and len(names) == 1:
-            term = names[0]
-        if term not in names:
-            raise ModelError(f"Name one of the terms that have markers: {preview(names)}.")
-        tables = {}
-        for number, part in enumerate(self._assembly.parts):
-            effect = self._effect(part, term)
-            tallies = self._store.tallies[effect.name]
-            if isinstance(effect, CrossedEffect):
-                table = effect.trait_marker_effects(number, tallies, self._store.some_scalars())
-            else:
-                table = effect.marker_effects(tallies, self._store.scalars.arrays)
-            tables[number] = table
-        return self._by_trait(tables)
-
-    def _effect(self, part: Part, term: str | None) -> Any:
-        bare = self._assembly.names.bare
-        return next(effect for effect in part.section.effects if bare(effect.name) == term)
-
-    def _by_trait(self, tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
-        traits = self._assembly.traits
-        if not traits.listed:
-            return tables[0]
-        return genetics.keyed({(traits.labels[k],): table for k, table in tables.items()}, [TRAIT])
+        return effects.marker_effects(self._store, term)
 
     @property
     def effect_terms(self) -> list[str]:
         """The names that `effects` takes."""
-        assembly = self._assembly
-        names = [name.removesuffix("_effect") for name in assembly.fixed_labels]
-        names += [effect.name for effect in assembly.effects]
-        return list(dict.fromkeys(map(assembly.names.bare, names)))
+        return effects.effect_terms(self._assembly)
 
     def effects(self, term: str, level: float = 0.95) -> pd.DataFrame:
         """Return a term's mean, sd, lower and upper, by level or, for `Fixed`, by coefficient."""
-        if term not in self.effect_terms:
-            raise ModelError(
-                f"There is no term {term!r} with effects. There are "
-                f"{preview(self.effect_terms, 20)}."
-            )
-        assembly, tables = self._assembly, {}
-        for effect in assembly.crossed:
-            if effect.name == term:
-                table = self._values(effect, level)
-                names = [*effect.crossing.columns, effect.dim]
-                levels = [*effect.crossing.levels, effect.placement.levels]
-                if len(names) == 1:
-                    return table.set_axis(levels[0].rename(effect.dim))
-                index = pd.MultiIndex.from_product(levels, names=names)
-                return table.set_axis(index).reorder_levels([-1, *range(len(names) - 1)])
-        fixed = assembly.split_fixed(self._store.values.arrays[FIXED])
-        for number, part in enumerate(assembly.parts):
-            for variable, labels in part.fixed.labels.items():
-                if assembly.names.bare(variable) == f"{term}_effect":
-                    columns = describe(fixed[variable].reshape(-1, len(labels)), level)
-                    tables[number] = pd.DataFrame(columns, pd.Index(labels, name="coefficient"))
-            for plain in part.effects:
-                if assembly.names.bare(plain.name) == term:
-                    index = plain.placement.levels.rename(plain.dim)
-                    tables[number] = self._values(plain, level).set_axis(index)
-        return self._by_trait(tables)
-
-    def _values(self, effect: BoundTerm, level: float) -> pd.DataFrame:
-        moments = pool(self._store.value_moments[effect.name])
-        draws = self._store.values.arrays[effect.name].reshape(-1, len(moments.mean))
-        columns = {"mean": moments.mean, "sd": np.sqrt(moments.variance), **bounds(draws, level)}
-        return pd.DataFrame(columns)
+        return effects.effects(self._store, term, level)
 
     def predict(
         self,
@@ -249,43 +275,7 @@ class Fit:
         interval
             "mean" describes the row's expected value; "record" adds the residual of a new record.
         """
-        assembly, own = self._assembly, rows is None
-        traits, with_residual = assembly.traits, interval == "record"
-        if rows is None:
-            rows = traits.trial.rows.drop(columns=[TRAIT] * traits.listed)
-        if not isinstance(rows, pd.DataFrame):
-            raise DataError(f"The rows to predict must be a DataFrame; got {type(rows).__name__}.")
-        if interval not in ("mean", "record"):
-            raise ModelError(f"interval must be 'mean' or 'record', not {interval!r}.")
-        rows = with_index_as_column(rows, traits.trial.line)
-        rows = by_trait(rows, traits.labels) if traits.listed else rows
-        known = ~self._left_out(rows)
-        if not known.all():
-            tell(f"Rows whose lines have no genotypes cannot be predicted: {(~known).sum():,}.")
-        columns = ["mean", "sd", "lower", "upper"]
-        numbers = np.full((len(rows), len(columns)), np.nan)
-        for part, label in zip(assembly.parts, traits.labels, strict=True):
-            chosen = known & (rows[TRAIT].to_numpy() == label if traits.listed else True)
-            if own:  # a trait may be absent from a whole environment, and that is no mistake
-                chosen[chosen] = predictable(assembly, part, rows[chosen], with_residual)
-            if chosen.any():
-                predicted = predict(
-                    self._store, part, rows[chosen], with_residual, level, self.seed
-                )
-                numbers[chosen] = predicted[columns]
-        table = identify(traits.trial, rows, traits.listed)
-        table[columns] = numbers
-        return table
-
-    def _left_out(self, rows: pd.DataFrame) -> np.ndarray:
-        left_out = np.full(len(rows), False)
-        genomic = {term.name for term in self.model.terms if term.coverage()}
-        for effect in self._assembly.effects:
-            if self._assembly.names.bare(effect.name) in genomic:
-                labels = pd.Index(level_labels(rows, effect.placement.columns), dtype=object)
-                unseen = effect.placement.levels.get_indexer(labels) == UNSEEN
-                left_out |= unseen & labels.isin(self.model.ungenotyped)
-        return left_out
+        return predict_rows(self.model, self._store, rows, interval, level, self.seed)
 
     def selection(self, term: str | None = None) -> Selection:
         """As `Model.selection`."""
@@ -294,7 +284,12 @@ class Fit:
     @property
     def verdict(self) -> str:
         """Whether the fit can be trusted, in words."""
-        return str(self._check)
+        return str(self._run.check)
+
+    def _repr_html_(self) -> str:
+        from bayesgs.display.report import fit_html
+
+        return fit_html(self)
 
     def __repr__(self) -> str:
         summary = self.summary().iloc[:, :4]

@@ -12,6 +12,7 @@ import pandas as pd
 import pymc as pm
 
 from bayesgs.assembly import Assembly
+from bayesgs.checking.priors import PriorPredictive, prior_predictive
 from bayesgs.data.labels import find_column, match_column, with_index_as_column
 from bayesgs.description import describe_model, equation
 from bayesgs.errors import ConvergenceWarning, DataError, ModelError, preview, tell, whole_number
@@ -22,12 +23,12 @@ from bayesgs.models.residual import Residual
 from bayesgs.models.selection import Selection
 from bayesgs.models.term import Term
 from bayesgs.models.traits import build_trials, stacked
+from bayesgs.models.trial import ROW
 from bayesgs.reml import REMLFit
 from bayesgs.restricted import Restricted
 from bayesgs.samplers.compiled import one_blas_thread
-from bayesgs.sampling import Settings, sample_fast, sample_with_pymc
+from bayesgs.sampling import MAX_DRAWS, Settings, sample_fast, sample_with_pymc
 
-MAX_DRAWS = 100_000
 MEMORY_MB = 512
 
 
@@ -45,7 +46,7 @@ class Model:
         The trait's column, or a list of them. A list makes "trait" a factor: every term and the
         residual are then per trait, each with its own variance, unless their `by` names "trait".
     terms
-        Any mix of `Fixed`, `Random` and genomic terms.
+        Any mix of `Fixed`, `Random`, `AR1`, `Custom` and genomic terms.
     line
         The column of IDs by which records join genotypes.
     env
@@ -119,7 +120,10 @@ class Model:
         data, ids = line_column(data, line, any(c.column is None for c in coverages))
         factors = [name for term in terms for name in term.factors()]
         factors += [structure.column for structure in (residual.by if residual else ())]
-        trials = build_trials(data, responses, listed, ids, env, weights, factors)
+        numbered = data
+        if any(term.is_declared for term in terms):
+            numbered = data.assign(**{ROW: np.arange(len(data))})
+        trials = build_trials(numbered, responses, listed, ids, env, weights, factors)
         kept, absent, notes = join(stacked(trials), coverages, ungenotyped)
         trials = [trial if kept.all() else trial.keeping(kept) for trial in trials]
         if residual is None:
@@ -205,16 +209,16 @@ class Model:
             max_draws=whole_number("max_draws", max_draws, 1),
             memory_bytes=memory_mb * 1e6,
         )
-        idata = None
         with one_blas_thread():
-            if sampler == "pymc":
-                store, idata = sample_with_pymc(self._assembly, settings)
-                check = store.check()
-            else:
-                store, check = sample_fast(self._assembly, settings)
-        if not check.converged:
-            warnings.warn(str(check), ConvergenceWarning, stacklevel=2)
-        return Fit(self, store, check, settings.seed, idata)
+            run = (sample_with_pymc if sampler == "pymc" else sample_fast)(self._assembly, settings)
+        if not run.check.converged:
+            warnings.warn(str(run.check), ConvergenceWarning, stacklevel=2)
+        return Fit(self, run)
+
+    def prior_predictive(self, draws: int = 4000, seed: int | None = None) -> PriorPredictive:
+        """Draw what the priors imply for heritability, the number of QTL and every scalar."""
+        draws = whole_number("draws", draws, 2)
+        return prior_predictive(self._assembly, draws, np.random.default_rng(seed))
 
     def fit_reml(self) -> REMLFit:
         """Estimate the variances of a Gaussian model by restricted maximum likelihood.
@@ -272,6 +276,11 @@ class Model:
     def __repr__(self) -> str:
         lines = describe_model(self._assembly, self.terms, self.priors)
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        from bayesgs.display.report import model_html
+
+        return model_html(self)
 
 
 def _checked_terms(terms: Any) -> tuple[Term, ...]:

@@ -1,6 +1,5 @@
 """The result of fitting a Gaussian model by restricted maximum likelihood."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from bayesgs.diagnostics.convergence import Check, diagnose
 from bayesgs.errors import ModelError
 from bayesgs.fit import Fit
 from bayesgs.restricted import Restricted
+from bayesgs.sampling import Run, Settings
 from bayesgs.store import Store
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ class REMLFit(Fit):
         The restricted log likelihood. It compares models that have the same fixed effects.
     """
 
+    is_sampled = False
+
     def __init__(self, model: "Model", restricted: Restricted, memory_bytes: float) -> None:
         store, rng = Store(restricted.assembly, 1, memory_bytes), np.random.default_rng(0)
         for number in range(_BATCHES):
@@ -38,7 +40,8 @@ class REMLFit(Fit):
             if number == 0:
                 store.make_room(2 * _PAIRS * _BATCHES, batch)
             store.add(0, 2 * _PAIRS * number, batch)
-        super().__init__(model, store, Check(diagnose({}), 1, store.draws), 0, None)
+        settings = Settings(store.draws, 0, 1, 0, 1, False, store.draws, memory_bytes)
+        super().__init__(model, Run(store, Check(diagnose({}), 1, store.draws), settings))
         self._restricted, self.log_likelihood = restricted, restricted.solution.log_likelihood
 
     @property
@@ -50,8 +53,8 @@ class REMLFit(Fit):
         state = "at its maximum" if self.converged else "where the search stalled; try fit()"
         return f"REML: the restricted log likelihood is {self.log_likelihood:.3f} {state}."
 
-    def check(self) -> Check:
-        raise ModelError("REML has no chains to check. Read converged and verdict.")
+    def check(self, *, markers: bool = False) -> Check:
+        raise ModelError("REML has no chains or posterior. Read converged and verdict.")
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return each scalar's estimate, in the column mean."""
@@ -60,11 +63,9 @@ class REMLFit(Fit):
             table.loc[self._assembly.names.label(part.h2)] = h2
         return table
 
-    def heritability(
-        self, kind: Any = "plot", level: float = 0.95, *, by: str | Sequence[str] | None = None
-    ) -> pd.DataFrame:
-        table = _points(super().heritability(kind, level, by=by))
-        if kind == "plot" and by is None:
+    def heritability(self, kind: Any = "plot", level: float = 0.95, **options: Any) -> pd.DataFrame:
+        table = _points(super().heritability(kind, level, **options))
+        if kind == "plot" and all(option is None for option in options.values()):
             table["mean"] = heritabilities(self._restricted)
         return table
 

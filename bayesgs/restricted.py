@@ -13,12 +13,12 @@ from scipy import linalg, optimize, sparse
 from bayesgs.assembly import Assembly
 from bayesgs.errors import ModelError
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import BoundTerm
 from bayesgs.models.independent import IndependentEffect
 from bayesgs.models.kernel import KernelEffect
-from bayesgs.models.term import BoundTerm
 from bayesgs.planning import lay_out_parameters
 from bayesgs.samplers.covariances import Covariance
-from bayesgs.samplers.likelihood import level_scores, maximise
+from bayesgs.samplers.likelihood import level_scores, maximise, projector
 from bayesgs.store import Batch
 
 MOST_RECORDS = 6000
@@ -50,8 +50,11 @@ def require_gaussian(assembly: Assembly) -> None:
     for effect in assembly.effects:
         if not isinstance(effect, CrossedEffect | KernelEffect | IndependentEffect):
             raise ModelError(
-                f"REML needs Gaussian terms, and {effect.name!r} is not one. Sample it instead."
+                f"REML needs Gaussian terms with a matrix or by=, and {effect.name!r} is not one. "
+                "Sample it instead."
             )
+    if assembly.concentrations or any(part.fixed.informed for part in assembly.parts):
+        raise ModelError("REML cannot use a prior on fixed effects or on eta. Leave those out.")
 
 
 def has_one_kernel(assembly: Assembly) -> bool:
@@ -149,24 +152,16 @@ class Restricted:
             return root @ root.mT
 
         def solve() -> tuple[float, np.ndarray]:
-            whole = sum(
+            whole: Any = sum(
                 matrices(c, theta[None])[0][np.ix_(at, at)] * kernel for c, at, kernel in parts
             )
-            lower = linalg.cholesky(whole, lower=True, overwrite_a=True, check_finite=False)
-            log_determinant = 2 * np.log(lower.diagonal()).sum()
-            inverse = linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
-            inverse += np.tril(inverse, -1).T
-            weighted = inverse @ design
-            information = design.T @ weighted
-            inverse -= weighted @ np.linalg.solve(information, weighted.T)
-            return -(
-                log_determinant + np.linalg.slogdet(information)[1] + y @ inverse @ y
-            ) / 2, inverse
+            log_determinant, inverse = projector(whole, design)
+            return -(log_determinant + y @ inverse @ y) / 2, inverse
 
         def fall(position: np.ndarray) -> tuple[float, np.ndarray]:
             theta[free] = np.clip(position, -_REACH, _REACH)
-            height, projector = solve()
-            slope = np.outer(projector @ y, projector @ y) - projector
+            height, precision = solve()
+            slope = np.outer(precision @ y, precision @ y) - precision
             gradient, nudges = np.zeros(len(free)), _NUDGE * np.eye(len(theta))[free]
             for covariance, at, kernel in parts:
                 own = np.isin(free, covariance.all_slots())
@@ -190,12 +185,12 @@ class Restricted:
                 np.clip(found.x, -_REACH, _REACH),
                 np.abs(found.jac).max() < 0.05,
             )
-        height, projector = solve()
+        height, precision = solve()
         for part, regression in zip(assembly.parts, regressions, strict=True):
             height -= regression.degrees_of_freedom * np.log(2 * np.pi * part.unit**2) / 2
         covariance, at, kernel = parts[0]
         root = np.linalg.cholesky(matrices(covariance, theta[None])[0][np.ix_(at, at)] * kernel)
-        return Solution(theta, height, bool(converged), projector.dot, sparse.csr_array(root))
+        return Solution(theta, height, bool(converged), precision.dot, sparse.csr_array(root))
 
     def scalars(self, count: int = 1) -> dict[str, np.ndarray]:
         return self.assembly.scalars(np.tile(self.solution.theta, (count, 1)), self._slots)

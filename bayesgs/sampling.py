@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import arviz_base
 import numpy as np
@@ -16,12 +17,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from bayesgs.assembly import Assembly
 from bayesgs.diagnostics.convergence import Check
+from bayesgs.judging import judge
 from bayesgs.planning import Plan
 from bayesgs.samplers.chains import Pair
+from bayesgs.samplers.coefficients import COEFFICIENTS
 from bayesgs.samplers.compiled import PAIR
 from bayesgs.samplers.joint import JointPair
 from bayesgs.store import Batch, Store
 
+MAX_DRAWS = 100_000
 FIRST_DRAWS = 500
 FIRST_TUNE = 200
 _GROWTH = (1.25, 3.0)
@@ -41,11 +45,15 @@ class Settings:
     max_draws: int
     memory_bytes: float
 
+    @property
+    def storage(self) -> tuple[int, float]:
+        return self.chains, self.memory_bytes
+
 
 class FastChains:
     """The chains of one fit. Each pair has its own random stream, whichever thread runs it."""
 
-    def __init__(self, assembly: Assembly, chains: int, seed: int, cores: int) -> None:
+    def __init__(self, assembly: Assembly, chains: int, seed: Any, cores: int) -> None:
         self.assembly, self.chains, self._cores = assembly, chains, cores
         plan = Plan(assembly)
         streams = np.random.SeedSequence(seed).spawn(math.ceil(chains / PAIR))
@@ -55,32 +63,41 @@ class FastChains:
             for part in assembly.parts
             for effect in part.effects
         }
+        self._confounding |= {
+            parameter.name: part.context.regression.project(part.fixed.records[:, places])
+            for part in assembly.parts
+            for parameter, places in part.fixed.informed
+        }
+        self.warm_up = max([0, *(effect.warm_up for effect in assembly.effects)])
 
     def batch(self, pair: Pair, member: int, size: int, rng: np.random.Generator) -> Batch:
         """Read one chain's latest draws, with the fixed effects that go with them."""
         assembly, theta = self.assembly, pair.state.trace[member, :size]
         scalars = assembly.scalars(theta, self.slots)
-        sampled = {
-            effect.name: {name: draws[member, :size] for name, draws in own.items()}
-            for effect, own in zip(assembly.effects, pair.draws, strict=False)
-        }
+        drawn = [{name: x[member, :size] for name, x in own.items()} for own in pair.draws]
+        informed = iter([own[COEFFICIENTS] for own in drawn if COEFFICIENTS in own])
+        drawn = [own for own in drawn if COEFFICIENTS not in own]
+        sampled = {effect.name: own for effect, own in zip(assembly.effects, drawn, strict=False)}
         read = {e.name: e.interpret(sampled[e.name], scalars) for e in assembly.crossed}
         fixed = []
         for part in assembly.parts:
-            explained = np.zeros((size, part.fixed.records.shape[1]))
+            explained = np.zeros((size, part.fixed.flat))
             for effect in part.effects:
-                drawn, _ = read[effect.name] = effect.interpret(sampled[effect.name], part.unit)
-                recorded = (
-                    drawn if len(effect.recorded) == drawn.shape[1] else drawn[:, effect.recorded]
-                )
+                own, _ = read[effect.name] = effect.interpret(sampled[effect.name], part.unit)
+                recorded = own if len(effect.recorded) == own.shape[1] else own[:, effect.recorded]
                 explained += recorded @ self._confounding[effect.name].T
+            others = []
+            for parameter, _ in part.fixed.informed:
+                others.append(next(informed) * parameter.unit)
+                explained += others[-1] @ self._confounding[parameter.name].T
             regression = part.context.regression
             if isinstance(pair, JointPair):
-                total = part.unit * pair.fixed_trace[member, :size, part.coefficients]
+                total = part.unit * pair.fixed_trace[member, :size, part.flat]
             else:  # they were integrated out, and are drawn only now
                 sd = np.sqrt(scalars["residual_variance"])[:, None]
                 total = sd * rng.standard_normal(explained.shape)
             fixed.append(regression.least_squares + regression.coefficients(total - explained))
+            fixed += others
         values = {effect.name: read[effect.name][0] for effect in assembly.effects}
         latents = [read[effect.name][1] for effect in assembly.effects]
         return Batch(assembly, scalars, np.hstack(fixed), values, latents)
@@ -118,29 +135,64 @@ class FastChains:
                 abandoned.set()  # so that Ctrl-C does not wait for the chains to finish
 
 
-def sample_fast(assembly: Assembly, settings: Settings) -> tuple[Store, Check]:
-    """Sample for `settings.draws`, or else to geometrically growing lengths until converged."""
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The draws so far, the verdict on them, and what it takes to go on.
+
+    Attributes
+    ----------
+    warm_up
+        The iterations that came before the first draw.
+    chains
+        None once they are gone, as in another process. New ones then warm up for as long.
+    idata
+        What `pm.sample` returned, if it made the draws.
+    """
+
+    store: Store
+    check: Check
+    settings: Settings
+    warm_up: int = 0
+    chains: FastChains | None = None
+    idata: xr.DataTree | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"chains": None}
+
+
+def sample_fast(assembly: Assembly, settings: Settings, earlier: Run | None = None) -> Run:
+    """Sample to `settings.draws`, or without it on, geometrically, until converged."""
     with progress_bar(settings.progress) as stage:
         stage("Preparing", None)
-        chains = FastChains(assembly, settings.chains, settings.seed, settings.cores)
-        tune = FIRST_TUNE if settings.tune is None else settings.tune
-        chains.tune(tune, stage("Warming up", tune))
-        store = Store(assembly, settings.chains, settings.memory_bytes)
-        length = settings.draws or min(FIRST_DRAWS, settings.max_draws)
-        status = "Sampling"
+        store = earlier.store.copy() if earlier else Store(assembly, *settings.storage)
+        chains, tune = (earlier.chains, earlier.warm_up) if earlier else (None, settings.tune)
+        if chains is None:
+            seed = [settings.seed, store.draws] if store.draws else settings.seed
+            chains = FastChains(assembly, settings.chains, seed, settings.cores)
+            tune = max(FIRST_TUNE, chains.warm_up) if tune is None else tune
+            chains.tune(tune, stage("Warming up", tune))
+        assert tune is not None
+        status, length = "Sampling", min(FIRST_DRAWS, settings.max_draws)
+        if earlier:
+            length = max(length, next_length(earlier.check, settings.max_draws))
+        length = settings.draws or length
         while True:
             chains.extend(store, length, stage(status, length, store.draws))
-            check = store.check()
-            if settings.draws or check.converged or length >= settings.max_draws:
-                return store, check
+            check = judge(store)
+            if settings.draws or check.long_enough or length >= settings.max_draws:
+                return Run(store, check, settings, tune, chains)
             worst = check.shortfall.idxmax()
             status = f"Sampling for {worst} (ESS {check.table.loc[worst, 'ess_bulk']:.0f})"
             if settings.tune is None and check.table["r_hat"].max() > _STILL_WARMING_RHAT:
                 # The draws still show where the chains began, so they count as warm-up.
                 chains.tune(length // 2, stage("Warming up further", length // 2))
-                store = Store(assembly, settings.chains, settings.memory_bytes)
-            growth = np.clip(1.1 * check.shortfall.max(), *_GROWTH)
-            length = min(math.ceil(length * growth / 50) * 50, settings.max_draws)
+                store, tune = Store(assembly, *settings.storage), tune + length + length // 2
+            length = next_length(check, settings.max_draws)
+
+
+def next_length(check: Check, most: int) -> int:
+    growth = np.clip(1.1 * check.shortfall.to_numpy().max(initial=0), *_GROWTH)
+    return min(math.ceil(check.draws * growth / 50) * 50, most)
 
 
 @contextmanager
@@ -164,7 +216,7 @@ def progress_bar(shown: bool) -> Iterator[Callable[..., Callable[[float], None]]
         yield stage
 
 
-def sample_with_pymc(assembly: Assembly, settings: Settings) -> tuple[Store, xr.DataTree]:
+def sample_with_pymc(assembly: Assembly, settings: Settings) -> Run:
     """Run plain `pm.sample` on the declaration, and store its draws as the fast path's are."""
     idata = arviz_base.convert_to_datatree(
         pm.sample(
@@ -178,21 +230,16 @@ def sample_with_pymc(assembly: Assembly, settings: Settings) -> tuple[Store, xr.
             model=assembly.declare(),
         )
     )
-    store = Store(assembly, settings.chains, settings.memory_bytes)
+    store = Store(assembly, *settings.storage)
     for chain in range(settings.chains):
         drawn = {
             str(name): draws.values[chain] for name, draws in idata["posterior"].data_vars.items()
         }
-        names = [parameter.name for parameter in assembly.parameters]
-        for name, stack in assembly.names.stacks(names).items():
-            drawn |= dict(
-                zip(stack.members, drawn[name].reshape(len(drawn[name]), -1).T, strict=True)
-            )
-        names += [correlation.variable for correlation in assembly.correlations]
+        drawn |= (scalars := assembly.read_scalars(drawn))
         fixed = [name for p in assembly.parts for name in (p.fixed.intercept, *p.fixed.labels)]
         batch = Batch(
             assembly,
-            {name: drawn[name] for name in names},
+            scalars,
             np.column_stack([drawn[name] for name in fixed]),
             {effect.name: drawn[f"{effect.name}_value"] for effect in assembly.effects},
             [effect.latent(drawn) for effect in assembly.effects],
@@ -200,4 +247,6 @@ def sample_with_pymc(assembly: Assembly, settings: Settings) -> tuple[Store, xr.
         if chain == 0:
             store.make_room(len(drawn[fixed[0]]), batch)
         store.add(chain, 0, batch)
-    return store, idata
+    if "diverging" in (stats := idata["sample_stats"].to_dataset()):
+        store.divergences = stats["diverging"].values.reshape(settings.chains, -1).sum(axis=1)
+    return Run(store, judge(store), settings, idata=idata)

@@ -1,13 +1,15 @@
 """What is kept of the draws: all scalars, running sums, and vectors within a memory budget."""
 
+import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from bayesgs.assembly import Assembly
-from bayesgs.diagnostics.convergence import Check, diagnose, slowest
+from bayesgs.models.effect import BoundTerm
+from bayesgs.models.movers import DIVERGENCES
 from bayesgs.samplers.chains import Draws
 from bayesgs.samplers.moments import Moments
 
@@ -16,7 +18,6 @@ MOST_DRAWS = 4000
 """Enough for an interval, where working on all draws would be slow."""
 
 _VALUES_PER_CHUNK = 2**22
-_MOST_PAIRS_JUDGED = 100
 _FEWEST_JUDGED, _MOST_JUDGED = 512, 2048  # per chain, so that diagnostics always have enough
 _JUDGED_BYTES = 2**24  # per chain, and whatever the budget, which so cannot change when a run ends
 _FEWEST_VALUES = 128
@@ -52,6 +53,14 @@ class Shelf:
             kept = draws[skipped :: self.stride]
             self.arrays[name][chain, place : place + len(kept)] = kept
 
+    def flat(self, step: int, names: Container[str] | None = None) -> Draws:
+        """Return every `step`-th draw that it holds, with the chains end to end."""
+        return {
+            name: draws[:, ::step].reshape(-1, *draws.shape[2:])
+            for name, draws in self.arrays.items()
+            if names is None or name in names
+        }
+
 
 def _stride(draws: int, stride: int, most: float) -> int:
     """Double a stride until it keeps no more than the most allowed."""
@@ -76,12 +85,17 @@ class Batch:
         self.scalars |= scalars
         for parameter in assembly.parameters:
             self.scalars |= parameter.variable_draws(scalars)
+        kept: Draws = {}
+        for effect, latent in zip(assembly.effects, latents, strict=True):
+            for name, draws in effect.kept(latent).items():
+                (self.scalars if draws.ndim == 1 else kept)[name] = draws
         derived = assembly.derived(scalars)
         derived |= assembly.heritabilities(scalars, values, self.breeding_values)
         self.scalars |= {name: np.asarray(draws, float) for name, draws in derived.items()}
-        self.values, self.latents = {FIXED: fixed, **values}, latents
+        self.values, self.latents = {FIXED: fixed, **values, **kept}, latents
         names = [part.h2 for part in assembly.parts]
         self.judged = {FIXED: fixed, **dict(zip(names, self.breeding_values, strict=False))}
+        self.judged |= kept
 
 
 class Store:
@@ -93,7 +107,8 @@ class Store:
         Scalars, with any partial correlations, are never thinned. Values, by effect, are thinned
         to half of the budget, and each effect's latents to what the values leave.
     judged : Shelf
-        The fixed effects, and each trait's breeding values under the name of its h2.
+        The fixed effects, each trait's breeding values under the name of its h2, and the arrays
+        that declared terms keep, which are among the values too.
     fixed_sums, value_moments, breeding_moments, tallies
         Sums over all draws, by chain.
     """
@@ -103,7 +118,7 @@ class Store:
         effects = assembly.effects
         self.scalars, self.values, self.judged = Shelf(chains), Shelf(chains), Shelf(chains)
         self.latents = [Shelf(chains) for _ in effects]
-        self.latent_stride = 1
+        self.latent_stride, self.divergences = 1, np.zeros(chains, int)
         self.fixed_sums = np.zeros((chains, assembly.parts[-1].coefficients.stop))
         sizes = {effect.name: math.prod(effect.shape) for effect in effects}
         self.value_moments = {
@@ -119,6 +134,13 @@ class Store:
             for effect in effects
             if all(tallies := [effect.tally() for _ in range(chains)])
         }
+
+    def copy(self) -> "Store":
+        """Return a store that can grow while this one stays as it is."""
+        shelves = [self.scalars, self.values, self.judged, *self.latents]
+        # Making room replaces a shelf's arrays, so they can be shared until then.
+        shared = [self.assembly, *(x for shelf in shelves for x in shelf.arrays.values())]
+        return copy.deepcopy(self, {id(thing): thing for thing in shared})
 
     def make_room(self, draws: int, example: Batch) -> None:
         """Prepare for `draws` per chain in all, shaped like the example's."""
@@ -147,6 +169,7 @@ class Store:
         self.scalars.add(chain, first, batch.scalars)
         self.values.add(chain, first, batch.values)
         self.judged.add(chain, first, batch.judged)
+        self.divergences[chain] = sum(x[DIVERGENCES][-1] for x in batch.latents if DIVERGENCES in x)
         self.fixed_sums[chain] += batch.values[FIXED].sum(axis=0)
         for moments, breeding_values in zip(
             self.breeding_moments, batch.breeding_values, strict=True
@@ -162,10 +185,37 @@ class Store:
 
     def scalars_at(self, stride: int) -> Draws:
         """Return every `stride`-th draw of the scalars, with the chains end to end."""
-        return {
-            name: draws[:, ::stride].reshape(-1, *draws.shape[2:])
-            for name, draws in self.scalars.arrays.items()
-        }
+        return self.scalars.flat(stride)
+
+    def step_for(self, draws: int) -> int:
+        """Return the power of 2 that thins the stored values to no fewer than so many draws."""
+        return 2 ** max(0, math.floor(math.log2(self.values.arrays[FIXED][..., 0].size / draws)))
+
+    def values_at(self, step: int) -> Draws:
+        """Return every `step`-th stored draw of the values, with the chains end to end."""
+        return self.values.flat(step)
+
+    def latents_at(self, effect: BoundTerm, step: int) -> Draws:
+        """Return an effect's latents at those draws."""
+        shelf = self.latents[self.assembly.effects.index(effect)]
+        return shelf.flat(step * self.values.stride // shelf.stride)
+
+    def record_means(self, values: Draws) -> np.ndarray:
+        """Return draws × records of the sum of the fixed effects and those among these values."""
+        assembly, fixed = self.assembly, values[FIXED]
+        means = np.hstack(
+            [(p.fixed.records @ fixed[:, p.coefficients].T).T for p in assembly.parts]
+        )
+        for effect, place in assembly.places.items():
+            if effect.name in values:
+                own = values[effect.name].reshape(len(fixed), -1)
+                means[:, place] += own[:, effect.cell] * effect.loading
+        return means
+
+    def kept_at(self, step: int) -> Draws:
+        """Return the scalars and declared arrays at every `step`-th stored draw of the values."""
+        arrays = self.values.flat(step, self.assembly.kept_dims)
+        return self.scalars_at(step * self.values.stride) | arrays
 
     def some_scalars(self, most: int = MOST_DRAWS) -> Draws:
         """Return enough draws to build covariances from, or all if there are none to build."""
@@ -185,36 +235,3 @@ class Store:
                 own = {name: x[chain, chunk] for name, x in values.items()}
                 results.append(function({name: x[chunk] for name, x in scalars.items()}, own))
         return np.concatenate(results)
-
-    def labelled_scalars(self, every_pair: bool) -> Draws:
-        """Return chain × draw of each scalar and correlation, or of the slowest of very many."""
-        scalars, label = self.scalars.arrays, self.assembly.names.label
-        labelled = {label(name): draws for name, draws in scalars.items() if draws.ndim == 2}
-        for correlation in self.assembly.correlations:
-            partials = scalars[correlation.variable]
-            stride = -(-self.draws * len(correlation.levels) ** 2 // _VALUES_PER_CHUNK)
-            labels, draws = correlation.pairs(partials[:, :: min(stride, -(-self.draws // 1000))])
-            every = every_pair or len(labels) <= _MOST_PAIRS_JUDGED
-            chosen = range(len(labels)) if every else slowest(draws)
-            labelled |= {labels[j]: draws[..., j] for j in chosen}
-        return labelled
-
-    def check(self) -> Check:
-        """Judge every scalar, and the slowest of the breeding values and of the fixed effects."""
-        assembly, watched = self.assembly, self.labelled_scalars(every_pair=False)
-        fixed = assembly.split_fixed(self.judged.arrays[FIXED])
-        vectors = [(name, labels, fixed[name]) for name, labels in assembly.fixed_labels.items()]
-        for part, name in zip(
-            assembly.parts, assembly.traits.family("breeding_value"), strict=True
-        ):
-            if breeding := part.section.breeding:
-                vectors.append((name, list(breeding.lines), self.judged.arrays[part.h2]))
-        for name, labels, draws in vectors:
-            watched |= {f"{name}[{labels[j]}]": draws[..., j] for j in slowest(draws)}
-        unsettled = [
-            marker
-            for effect in assembly.effects
-            if effect.name in self.tallies
-            for marker in effect.unsettled_markers(self.tallies[effect.name])
-        ]
-        return Check(diagnose(watched), self.chains, self.draws, unsettled)

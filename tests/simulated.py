@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 import bayesgs as gs
 
@@ -49,6 +50,11 @@ def records(frame, rows=70, unphenotyped=4, seed=1, noise=1.0):
 
 def term(method, frame, **options):
     return getattr(gs, method)(gs.Genotypes(frame), **options)
+
+
+def student_blocks(records):
+    sd = pm.HalfNormal("block_scale", 1)
+    return sd * pm.StudentT("block_t", 4, dims="block")[records["block"].cat.codes.to_numpy()]
 
 
 def network(frame, environments=3, kept=0.8, repeats=1, unphenotyped=3, seed=2):

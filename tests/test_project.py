@@ -11,10 +11,11 @@ import pytest
 from bayesgs.cli import main
 from conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = """errors data samplers models diagnostics assembly description planning store
-sampling inference_data borrowing prediction genetics fit restricted reml model recipes ibcf
-datasets evaluation cli"""
+FOLDERS = ("docs", "models", "diagnostics")
+PAGES = [ROOT / "README.md", *(x for name in FOLDERS for x in sorted((ROOT / name).glob("*.md")))]
+LAYERS = """errors files data samplers models diagnostics assembly description planning store
+judging sampling results checking display fit restricted reml model steps recipes ibcf datasets
+evaluation testing cli"""
 
 
 def found(pattern):

@@ -22,9 +22,10 @@ def fit(
     chains: int = 4,
     cores: int | None = None,
     sampler: Literal["auto", "pymc"] = "auto",
+    no_report: bool = False,
     quiet: bool = False,
 ) -> int:
-    """Fit a model, print a summary, and write tables of results.
+    """Fit a model, print a summary, and write tables of results and a report.
 
     The exit status is 0 on success, 1 for bad input, and 3 if the chains reached their cap without
     converging.
@@ -51,6 +52,8 @@ def fit(
         By default all.
     sampler
         "pymc" samples the model with plain PyMC, which is far slower.
+    no_report
+        Do not write report.html, which takes a few seconds.
     quiet
         Show no progress bar and no summary.
     """
@@ -65,7 +68,10 @@ def fit(
         result = built.fit_reml()
     else:
         result = built.fit(draws, tune, chains, seed, cores, sampler, progress=not quiet, **cap)
-    report = (outputs.write_baseline if kind is gs.IBCF else outputs.write)(result, out)
+    if kind is gs.IBCF:
+        report = outputs.write_baseline(result, out)
+    else:
+        report = outputs.write(result, out, not no_report)
     if not quiet or not result.converged:
         print(report)
     return 0 if result.converged or draws is not None else NOT_CONVERGED

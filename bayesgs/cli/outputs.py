@@ -29,11 +29,12 @@ FILES = (
     "effects.csv",
     "ungenotyped.csv",
     "model.txt",
+    "report.html",
 )
 _TOP_LINES = 5
 
 
-def write(fit: "Fit", folder: Path) -> str:
+def write(fit: "Fit", folder: Path, report: bool) -> str:
     """Write the results, and return a short summary of them."""
     model, breeding_values = fit.model, _ranked(fit.breeding_values())
     tables = {
@@ -69,9 +70,12 @@ def write(fit: "Fit", folder: Path) -> str:
     if model.ungenotyped:
         tables["ungenotyped.csv"] = pd.DataFrame(index=pd.Index(model.ungenotyped, name="line"))
 
-    written = save(
-        {**tables, "model.txt": f"{model}\n\n{fit.verdict}\nSeed: {fit.seed}\n"}, folder, FILES
-    )
+    texts = {"model.txt": f"{model}\n\n{fit.verdict}\nSeed: {fit.seed}\n"}
+    if report:
+        from bayesgs.display.report import report_html
+
+        texts["report.html"] = report_html(fit)
+    written = save({**tables, **texts}, folder, FILES)
     several = "trait" in breeding_values.index.names
     best = breeding_values.groupby("trait", sort=False) if several else breeding_values
     shown = best.head(_TOP_LINES).to_string(float_format="{:.4g}".format, index_names=False)

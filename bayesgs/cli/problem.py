@@ -43,6 +43,8 @@ class Problem:
     random
         A column, or "env:block", to give random effects; "line by Unstructured(env)" crosses them,
         and "Known(env,FILE)" relates the levels. May be repeated.
+    field
+        The columns that number the plots, as in row,column, for an AR1 × AR1 trend.
     weights
         A column of record weights.
     line
@@ -74,6 +76,7 @@ class Problem:
     residual: str | None = None
     fixed: list[str] | None = None
     random: list[str] | None = None
+    field: str | None = None
     weights: str | None = None
     line: str | None = None
     env: str | None = None
@@ -93,7 +96,7 @@ class Problem:
         """Refuse options that do not go together, before any file is read."""
         has_source = self.genotypes or self.kinship
         if methods == [gs.IBCF]:
-            modelling = ("model", "by", "residual", "fixed", "random", "weights")
+            modelling = ("model", "by", "residual", "fixed", "random", "field", "weights")
             if given := [f"--{name}" for name in modelling if getattr(self, name)]:
                 raise ModelError(f"IBCF has no model to take {', '.join(given)}.")
             if has_source:
@@ -147,6 +150,7 @@ class Problem:
             raise ModelError(f"Give either --genotypes or --kinship, or --random {line}.")
 
         fixed: list[Any] = [gs.Fixed(formula) for formula in self.fixed or []]
+        fixed += [terms.field_term(self.field)] if self.field else []
         options: dict[str, Any] = {"line": line, "env": env, "priors": self.priors}
         options |= {"weights": self.weights, "ungenotyped": self.ungenotyped}
         if self.residual is not None:

@@ -111,6 +111,12 @@ def random_term(text: str, encoding: str | None, genetic: str | None) -> Any:
     return gs.Random(known.column, known.matrix, by=crossing)
 
 
+def field_term(text: str) -> Any:
+    if len(axes := [axis.strip() for axis in text.split(",")]) != 2:
+        raise ModelError(f"--field takes two columns, as in row,column; got {text!r}.")
+    return gs.AR1(axes[0], axes[1])
+
+
 def environment_means(records: pd.DataFrame, env: str | None, random: Sequence[Any]) -> list[Any]:
     """Return a term for the environments' means, unless there is only one or they have theirs."""
     column = match_column(records.columns, env or "env")

@@ -15,8 +15,10 @@ from bayesgs.evaluation import shared_basis
 from bayesgs.evaluation.hidden import Predicted, Predictor, sample_hidden
 from bayesgs.ibcf import IBCF
 from bayesgs.model import Model
+from bayesgs.models.declared import DeclaredEffect
+from bayesgs.models.fingerprint import fingerprint
 from bayesgs.models.placement import level_labels
-from bayesgs.models.trial import numeric_column
+from bayesgs.models.trial import ROW, numeric_column
 from bayesgs.reml import REMLFit, heritabilities
 from bayesgs.restricted import Restricted, require_gaussian
 
@@ -63,6 +65,10 @@ class Candidate(ABC):
         self.env = np.full(len(data), None) if env is None else as_labels(data[env])
         self.usable = np.full(len(data), True)
 
+    def inputs(self) -> list[Any]:
+        """Return all that its predictions depend on."""
+        return [type(self).__name__, self.data, self.arguments]
+
     def training(self, row: np.ndarray, trait: np.ndarray) -> pd.DataFrame:
         """Return the data without some responses."""
         y, data = self.y.copy(), self.data.copy()
@@ -93,7 +99,12 @@ class _Sampled(Candidate):
         assembly = model._assembly
         super().__init__(model, assembly.traits.trial.line, model.env, model.traits)
         self.usable = model._kept
+        declared = [e.declaration for e in assembly.effects if isinstance(e, DeclaredEffect)]
+        self._graphs = fingerprint(
+            [[x.contribution, x.variables, x.model.potentials] for x in declared]
+        )
         lines = [effect.placement.columns for effect in assembly.effects if effect.role != "other"]
+        lines = [columns for columns in lines if columns != (ROW,)]
         if assembly.traits.trial.line is None and lines:  # such as a hybrid's two parents
             self.line = level_labels(self.data, tuple(dict.fromkeys(itertools.chain(*lines))))
         columns = {name for part in assembly.parts for name in part.fixed.columns}
@@ -101,6 +112,16 @@ class _Sampled(Candidate):
             name for e in assembly.effects if e.role == "other" for name in e.placement.columns
         }
         self.has_covariates = bool(lines) and not columns <= {model.env, TRAIT}
+
+    def inputs(self) -> list[Any]:
+        # What a user's code does shows in the graph that it builds, and not in its attributes.
+        terms = [
+            [term.name, term.role, term.factors(), type(term).update.__code__]
+            if term.is_declared
+            else term
+            for term in self.arguments["terms"]
+        ]
+        return [type(self).__name__, self.data, self.arguments | {"terms": terms}, self._graphs]
 
     def _bind(self, row: np.ndarray, trait: np.ndarray) -> tuple[Any, Predictor]:
         # A new model, so that nothing which it works out from the responses can see hidden ones.

@@ -79,7 +79,7 @@ class Checkpoint:
         except OSError as error:
             raise DataError(f"Cannot keep folds in {folder}: {error.strerror}.") from None
         self._inputs = {
-            name: fingerprint([_code(), type(own).__name__, own.data, own.arguments, study.seed])
+            name: fingerprint([_code(), own.inputs(), study.seed])
             for name, own in study.candidates.items()
         }
 

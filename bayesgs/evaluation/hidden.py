@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from bayesgs.assembly import Assembly, Part
-from bayesgs.borrowing import Borrowing
 from bayesgs.data.long_form import TRAIT
 from bayesgs.errors import RowsError
 from bayesgs.models.crossed import CrossedEffect
 from bayesgs.models.crossing import Crossing
+from bayesgs.models.effect import BoundTerm
 from bayesgs.models.placement import UNSEEN, group_numbers
-from bayesgs.models.term import BoundTerm
-from bayesgs.prediction import designs_of, row_inverse_weights
+from bayesgs.results.borrowing import Borrowing
+from bayesgs.results.prediction import designs_of, row_inverse_weights
 from bayesgs.samplers.compiled import PAIR
 from bayesgs.sampling import FastChains
 from bayesgs.store import FIXED, Batch
@@ -45,7 +45,7 @@ class Predictor:
 
     def __init__(self, assembly: Assembly, rows: pd.DataFrame, trait: np.ndarray) -> None:
         self._assembly, self._size, self._parts = assembly, len(rows), []
-        self._borrowings = []
+        self._borrowings, self._rng = [], np.random.default_rng(0)
         for number, part in enumerate(assembly.parts):
             chosen = np.flatnonzero(trait == number)
             own = rows.iloc[chosen]
@@ -74,8 +74,11 @@ class Predictor:
             total[:, chosen] = fixed[:, chosen] = (
                 design @ batch.values[FIXED][:, part.coefficients].T
             ).T
-            for effect, place, loading in readers:
+            for effect, place, loading, new in readers:
                 values = batch.values[effect.name].reshape(count, -1)[:, place] * loading
+                if len(new):
+                    drawn, at = effect.draw_unseen(new, batch.scalars | batch.values, self._rng)
+                    values[:, loading == 0] = drawn[:, at]
                 total[:, chosen] += values
                 if effect.role == "additive":
                     genetic[:, chosen] += values
@@ -98,15 +101,19 @@ def _has_levels(crossing: Crossing, rows: pd.DataFrame, every: bool) -> np.ndarr
     return known
 
 
-def _locate(effect: BoundTerm, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """An independent level without records has a mean of 0, whatever its variance."""
+def _locate(effect: BoundTerm, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    """Return places, loadings, and the rows whose values the effect must work out.
+
+    An independent level without records has a mean of 0, whatever its variance.
+    """
     place, loading = np.zeros(len(rows), int), np.zeros(len(rows))
     known = np.full(len(rows), True)
     if isinstance(effect, CrossedEffect):
         known = _has_levels(effect.crossing, rows, every=False)
     if known.any():
         place[known], loading[known] = effect.locate(rows[known])
-    return np.maximum(place, 0), np.where(place == UNSEEN, 0, loading)
+    new = rows[(place == UNSEEN) & effect.extrapolates]
+    return np.maximum(place, 0), np.where(place == UNSEEN, 0, loading), new
 
 
 def _design(assembly: Assembly, part: Part, rows: pd.DataFrame) -> np.ndarray:
@@ -137,7 +144,7 @@ def sample_hidden(assembly: Assembly, predictor: Predictor, seed: int) -> Predic
                 own += [] if tuning else [chains.batch(pair, member, size, pair.rng)]
         return batches
 
-    run(_LONG_TUNE if assembly.correlations else _TUNE, tuning=True)
+    run(max(_LONG_TUNE if assembly.correlations else _TUNE, chains.warm_up), tuning=True)
     means, squares, h2, draws = [], 0.0, np.zeros(len(names)), 0
     while True:
         batches = run(_FIRST_DRAWS, tuning=False)

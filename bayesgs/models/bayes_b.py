@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 from bayesgs.models.bayes_a import BayesA
 from bayesgs.models.marker_term import SpikeAndSlab
@@ -23,13 +22,12 @@ class BayesB(SpikeAndSlab, BayesA):
         As for `BRR`.
     """
 
-    def declare(self, v: Any, pi: Any, dim: str) -> Any:
-        included = pm.Bernoulli(f"{self.name}_included", pi, dims=dim)
-        scale = pm.InverseGamma(f"{self.name}_scale", self.df / 2, (self.df - 2) / 2, dims=dim)
-        z = pm.Normal(f"{self.name}_z", dims=dim)
-        return included * pt.sqrt(v * scale) * z
+    by_trait = ("priors", "pi", "df")
 
-    def draw_scales(self, rng: np.random.Generator, squares: np.ndarray) -> np.ndarray:
+    def declare(self, v: Any, pi: Any, dim: str, df: Any = None) -> Any:
+        included = pm.Bernoulli(f"{self.name}_included", pi, dims=dim)
+        return included * super().declare(v, pi, dim, df)
+
+    def _informed(self, squares: np.ndarray) -> Any:
         # An excluded marker's scale comes from the prior: it has no degree of freedom to add.
-        gammas = rng.standard_gamma((self.df + (squares > 0)) / 2)
-        return (squares + (self.df - 2)) / (2 * gammas)
+        return squares > 0

@@ -12,8 +12,8 @@ import pandas as pd
 
 from bayesgs.data.labels import levels_of
 from bayesgs.errors import ModelError, preview
+from bayesgs.models.effect import BoundTerm
 from bayesgs.models.placement import level_labels
-from bayesgs.models.term import BoundTerm
 from bayesgs.models.trial import Trial
 
 
@@ -22,8 +22,7 @@ class Breeding:
 
     def __init__(self, trial: Trial, summed: Sequence[BoundTerm], key: str | None) -> None:
         self.summed = summed
-        # An effect without parameters only completes another, and is 0 for the lines it lacks.
-        deciding = [effect for effect in summed if effect.parameters]
+        deciding = [effect for effect in summed if not effect.is_remainder]
         columns = list(dict.fromkeys(c for effect in summed for c in effect.placement.columns))
         rows, records = trial.rows, trial.records
         if key is None:
@@ -37,7 +36,8 @@ class Breeding:
             if len(varying := table[key][table[key].duplicated()].unique()):
                 raise ModelError(
                     f"Additive terms must give each line one value, but {preview(varying)} have "
-                    f"several combinations of {preview(columns)}. Give such a term role='other'."
+                    f"several combinations of {preview(columns)}. Give such a term role='other', "
+                    "and read its size from variance_shares()."
                 )
         for effect in deciding:
             table = table[effect.placement.locate(table)[0] >= 0]

@@ -13,13 +13,13 @@ import pytensor.tensor as pt
 
 from bayesgs.data.genotypes import Genotypes
 from bayesgs.models.context import Context, scaled_inverse_chi2
+from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
 from bayesgs.models.kernel import KernelEffect
 from bayesgs.models.marker_term import declare_values
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import MarkerRelationship
-from bayesgs.models.term import Effect, Variables
 from bayesgs.samplers.chains import Draws
 
 

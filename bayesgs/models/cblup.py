@@ -15,12 +15,12 @@ from scipy.spatial.distance import squareform
 from bayesgs.data.genotypes import Genotypes
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
+from bayesgs.models.effect import Effect
 from bayesgs.models.genomic import GenomicTerm
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import relationship_of
 from bayesgs.models.selection import Judge, Selection, profile_table, selected_effect
-from bayesgs.models.term import Effect
 from bayesgs.samplers.roots import pivoted_root
 
 _STEP = 50

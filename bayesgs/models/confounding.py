@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesgs.errors import preview
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import BoundTerm
 from bayesgs.models.residual import BoundResidual
-from bayesgs.models.term import BoundTerm
 from bayesgs.models.traits import Traits
 
 _FEWEST_DEGREES = 10  # which give the residual variance to within about half of itself

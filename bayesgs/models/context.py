@@ -32,6 +32,10 @@ class Context:
 
     Attributes
     ----------
+    regression, ordinary
+        On the fixed effects that have a flat prior, and on all of them.
+    responses
+        The columns of all traits.
     unexplained, weighted_unexplained
         The variance of the response that the fixed effects leave, which scales the weak priors,
         and the same for a record of weight 1.
@@ -39,10 +43,14 @@ class Context:
         The trait's residual variance, if it has just one, to itself.
     unrelated
         Whether phenotyped lines that lack genotypes are kept, as unrelated.
+    has_sweeps
+        Whether a term is sampled marker by marker.
     """
 
     trial: Trial
     regression: Regression
+    ordinary: Regression
+    responses: list[str]
     preset: str
     random_terms: int
     unrelated: bool
@@ -52,9 +60,10 @@ class Context:
     unexplained: float = field(init=False)
     weighted_unexplained: float = field(init=False)
     residual: Parameter | None = field(init=False, default=None)
+    has_sweeps: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
-        leftover, degrees = self.regression.leftover, self.regression.degrees_of_freedom
+        leftover, degrees = self.ordinary.leftover, self.ordinary.degrees_of_freedom
         self.response_variance = float(np.var(self.trial.y, ddof=1))
         self.unexplained = float(leftover @ leftover / max(degrees, 1))
         self.weighted_unexplained = float(leftover**2 @ self.trial.weights / max(degrees, 1))

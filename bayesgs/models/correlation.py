@@ -12,7 +12,7 @@ from bayesgs.models.names import Names
 from bayesgs.models.parameters import beta_table
 from bayesgs.models.structures import Structure
 from bayesgs.samplers.covariances import Factor
-from bayesgs.samplers.hyperprior import Coordinate
+from bayesgs.samplers.hyperprior import NO_SLOT, Coordinate
 
 _VALUES_PER_CHUNK = 2**22
 
@@ -26,11 +26,17 @@ class Correlation:
         self.name, self.variable = f"{stem}_correlation", f"{stem}_partial"
         self.structure, self.factor, self.levels = structure, factor, names.coords[dim]
         self.shapes = structure.beta_shapes(factor.free)
+        self.concentration = structure.concentration(stem)
         self.dims = dim, names.dimension(f"{dim}_bis", self.levels, stem)
         self.partial_dim = names.dimension(f"{stem}_pair", pd.RangeIndex(len(self.shapes)), stem)
 
-    def declare(self) -> Any:
-        partials = pm.Beta(self.variable, self.shapes, self.shapes, dims=self.partial_dim)
+    def shapes_at(self, scalars: Mapping[str, Any]) -> Any:
+        eta = self.concentration
+        return self.shapes if eta is None else scalars[eta.name][..., None] + (self.shapes - 1)
+
+    def declare(self, scalars: Mapping[str, Any]) -> Any:
+        shapes = self.shapes_at(scalars)
+        partials = pm.Beta(self.variable, shapes, shapes, dims=self.partial_dim)
         root = self.root({self.variable: partials})
         pm.Deterministic(self.name, root @ root.T, dims=self.dims)
         return partials
@@ -58,13 +64,15 @@ class Correlation:
         ]
         return labels, self.matrices(partials)[..., first, second]
 
-    def coordinates(self) -> list[Coordinate]:
+    def coordinates(self, slots: Mapping[str, Any]) -> list[Coordinate]:
         # Loadings start on one side of 0, since a chain that splits them by chance can stay split.
         on_first_factor = (np.nonzero(self.factor.free)[1] == 0) & self.factor.free[0, 0]
+        tilt = slots[self.concentration.name] if self.concentration else NO_SLOT
         return [
-            Coordinate(beta_table(b, b), float(centre), True, spread=min(1.0, b**-0.5))
+            Coordinate(beta_table(b, b), float(centre), True, NO_SLOT, min(1.0, b**-0.5), tilt, b)
             for b, centre in zip(self.shapes, on_first_factor, strict=True)
         ]
 
     def __str__(self) -> str:
-        return f"{self.name} ~ {self.structure.prior()}"
+        eta = f", with {self.concentration}" if self.concentration else ""
+        return f"{self.name} ~ {self.structure.prior()}{eta}"

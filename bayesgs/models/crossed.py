@@ -1,6 +1,6 @@
 """A Gaussian term crossed with factors: values ~ N(0, A ⊗ K), as columns × levels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from bayesgs.data.long_form import TRAIT
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context, scaled_inverse_chi2
 from bayesgs.models.crossing import Crossing
+from bayesgs.models.effect import BoundTerm, Variables, require_information
 from bayesgs.models.parameters import Parameter, Prior
 from bayesgs.models.placement import UNSEEN, Placement, Shares, level_labels
 from bayesgs.models.relationship import MarkerRelationship
-from bayesgs.models.term import BoundTerm, Term, Variables, require_information
+from bayesgs.models.term import Term
 from bayesgs.models.traits import Traits
 from bayesgs.samplers.chains import Draws
 from bayesgs.samplers.moments import CrossMoments
@@ -160,6 +161,15 @@ class CrossedEffect(BoundTerm):
         if self.relationship is not None:
             diagonal, product = self.relationship.products(mean_loading)
         return diagonal / self.spread, product / self.spread
+
+    def record_covariance(self) -> Callable[[Draws, Draws], np.ndarray]:
+        kernel = self.record_kernel()
+
+        def covariance(scalars: Draws, latent: Draws) -> np.ndarray:
+            root = self.crossing.root(scalars)
+            return (root @ root.T)[self.column][:, self.column] * kernel
+
+        return covariance
 
     def tally(self) -> _Tally | None:
         return _Tally(len(self.averages), self.components) if self.has_markers else None

@@ -2,32 +2,37 @@
 
 import hashlib
 from collections.abc import Mapping
+from numbers import Number
+from types import CodeType, EllipsisType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bayesgs.data.genotypes import Genotypes
 
 
 def fingerprint(thing: Any) -> str:
-    digest = hashlib.sha256()
-    _add(digest, thing)
-    return digest.hexdigest()
+    return _digest(thing, {}).hex()
 
 
-def _add(digest: Any, thing: Any) -> None:
-    digest.update(f"<{type(thing).__qualname__}>".encode())
+def _digest(thing: Any, seen: dict[Variable, bytes]) -> bytes:
+    if isinstance(thing, Variable) and thing in seen:  # a graph may reach one variable many ways
+        return seen[thing]
+    digest = hashlib.sha256(f"<{type(thing).__qualname__}>".encode())
     if isinstance(thing, np.ndarray) and thing.dtype != object:
         digest.update(f"{thing.dtype}{thing.shape}".encode())
         digest.update(np.ascontiguousarray(thing).reshape(-1).view(np.uint8))
-    elif isinstance(thing, str | bytes | int | float | np.generic | range | None):
+    elif isinstance(thing, str | bytes | Number | np.generic | range | slice | EllipsisType | None):
         digest.update(repr(thing).encode())
     else:
         for part in _parts(thing):
-            _add(digest, part)
-    digest.update(b"</>")
+            digest.update(_digest(part, seen))
+    if isinstance(thing, Variable):
+        seen[thing] = digest.digest()
+    return digest.digest()
 
 
 def _parts(thing: Any) -> list[Any]:
@@ -43,11 +48,18 @@ def _parts(thing: Any) -> list[Any]:
         return [str(values.dtype), order, pd.util.hash_pandas_object(values).to_numpy()]
     if isinstance(thing, Genotypes):
         return [thing.calls, thing.lines, thing.markers, thing.ploidy]
+    if isinstance(thing, CodeType):
+        return [thing.co_code, thing.co_names, thing.co_consts]
+    if isinstance(thing, frozenset):
+        return sorted(map(repr, thing))
+    if isinstance(thing, TensorSharedVariable):
+        return [thing.get_value()]
     if isinstance(thing, Constant):
         return [thing.data]
     if isinstance(thing, Variable):  # one without an owner is a random generator
         if thing.owner is None:
             return []
         op = thing.owner.op
-        return [type(op).__name__, str(op), getattr(op, "inner_outputs", None), thing.owner.inputs]
+        inner = getattr(op, "inner_outputs", None)
+        return [thing.name, thing.index, type(op).__name__, str(op), inner, thing.owner.inputs]
     return [{name: value for name, value in vars(thing).items() if name != "_cache"}]

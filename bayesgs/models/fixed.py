@@ -1,6 +1,6 @@
-"""Fixed effects: a formula of covariates and factors, with a flat prior."""
+"""Fixed effects: a formula of covariates and factors, with a flat prior or the user's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from scipy import linalg, sparse
 
 from bayesgs.errors import ModelError, RowsError, preview
 from bayesgs.models.formula import Formula
+from bayesgs.models.parameters import Parameter, Prior
 from bayesgs.models.term import Term
-from bayesgs.models.trial import Trial
+from bayesgs.models.traits import Traits
 
 PRIOR_WIDTH = 1e6
 """The prior SD of a coefficient, in SDs of the response per SD of its column. The fast path takes
@@ -31,14 +32,21 @@ class Fixed(Term):
         The right-hand side of a formula, such as "env", "sex + I(age)" or "env * C(treatment)".
         Text columns, the environment and columns used in `Random` are factors. An integer column
         with 3 to 50 values must be written C(x) for a factor or I(x) for a slope.
+    prior
+        Of each coefficient, in the trait's units per unit of its column: a PyMC `.dist()`, or a
+        number that fixes it. By default flat.
     name
-        The coefficients are `<name>_effect` in the posterior. Terms of one name share it.
+        The coefficients are `<name>_effect` in the posterior. Terms without a prior may share it.
+        By default "fixed", or with a prior the formula.
     """
 
     is_random = False
 
-    def __init__(self, formula: str, *, name: str | None = None, role: str = "other") -> None:
-        super().__init__(name, role)
+    def __init__(
+        self, formula: str, *, prior: Prior = None, name: str | None = None, role: str = "other"
+    ) -> None:
+        super().__init__(formula if name is None and prior is not None else name, role)
+        self.priors = prior, None
         if role != "other":
             raise ModelError("Fixed effects are no part of a breeding value: role must be 'other'.")
         if not isinstance(formula, str) or "~" in formula:
@@ -70,17 +78,20 @@ class FixedDesign:
         By variable, the names of its columns. They follow the intercept, in this order.
     aliased
         The columns left out.
+    flat, informed
+        How many leading columns have a flat prior, and the other variables' priors and columns.
     """
 
-    def __init__(self, terms: Sequence[Term], trial: Trial, named: Callable[[str], str]) -> None:
-        """`named` gives a name the mark of the trial's trait."""
-        self.intercept = named("intercept")
-        names = list(dict.fromkeys(term.name for term in terms))
+    def __init__(self, terms: Sequence[Term], traits: Traits, number: int) -> None:
+        trial, self.intercept = traits.trials[number], traits.family("intercept")[number]
+        terms = [term.for_trait(traits, number) for term in terms]
+        priors = {term.name: term.priors[0] for term in terms}
+        names = sorted(priors, key=lambda name: priors[name] is not None)
         terms = sorted(terms, key=lambda term: names.index(term.name))
         self._formulas = [Formula(str(term.formula()), trial) for term in terms]
         self.columns = {name for formula in self._formulas for name in formula.columns}
         columns = [("", "Intercept")] + [
-            (f"{named(term.name)}_effect", label)
+            (f"{term.name}_effect", label)
             for term, formula in zip(terms, self._formulas, strict=True)
             for label in formula.labels
         ]
@@ -111,6 +122,12 @@ class FixedDesign:
             elif label != "Intercept":
                 self.aliased.append(label)
         self._mean, self._sd = trial.y.mean(), trial.y.std()
+        self.informed: list[tuple[Parameter, np.ndarray]] = []
+        for name, places in self.split(np.arange(self.records.shape[1])).items():
+            if name in self.labels and (prior := priors[name.removesuffix("_effect")]) is not None:
+                unit = self._sd / self._sizes[self._kept][places].mean()
+                self.informed.append((Parameter(name, prior, name, "real", unit, 0.0), places))
+        self.flat = self.records.shape[1] - sum(len(places) for _, places in self.informed)
 
     def _raw(self, rows: pd.DataFrame) -> sparse.csr_array:
         parts = [sparse.csr_array(np.ones((len(rows), 1)))]
@@ -148,7 +165,12 @@ class FixedDesign:
         """Add the coefficients to the PyMC model in context, and return each record's mean."""
         widths = self.split(PRIOR_WIDTH * self._sd / self._sizes[self._kept])
         parts = [pm.Normal(self.intercept, self._mean, widths[self.intercept])[None]]
-        parts += [pm.Normal(name, 0, widths[name], dims=f"{name}_column") for name in self.labels]
+        informed = {parameter.name: parameter for parameter, _ in self.informed}
+        for name in self.labels:
+            if name in informed:
+                parts.append(informed[name].declare({}, f"{name}_column"))
+            else:
+                parts.append(pm.Normal(name, 0, widths[name], dims=f"{name}_column"))
         return pt.dot(self.records.toarray(), pt.concatenate(parts))
 
 

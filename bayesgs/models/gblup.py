@@ -11,12 +11,12 @@ from bayesgs.data.genotypes import Genotypes
 from bayesgs.data.kinship import cross_product
 from bayesgs.models.context import Context
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import Effect
 from bayesgs.models.genomic import GenomicTerm
 from bayesgs.models.kernel import KernelEffect
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.structures import as_structures, default_name
-from bayesgs.models.term import Effect
 from bayesgs.models.traits import Traits
 from bayesgs.models.trial import Trial
 

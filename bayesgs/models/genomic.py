@@ -11,10 +11,11 @@ from bayesgs.data.kinship import checked_kinship
 from bayesgs.data.labels import levels_of
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
+from bayesgs.models.effect import Effect
 from bayesgs.models.independent import UnrelatedEffect
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
-from bayesgs.models.term import Coverage, Effect, Term, one_prior
+from bayesgs.models.term import Coverage, Term, one_prior
 from bayesgs.models.trial import Trial
 
 

@@ -9,9 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesgs.models.context import Context
+from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.parameters import Parameter
 from bayesgs.models.placement import Placement
-from bayesgs.models.term import Effect, Variables
 from bayesgs.samplers.chains import Block, Draws
 from bayesgs.samplers.independent import IndependentBlock
 
@@ -61,6 +61,10 @@ class UnrelatedEffect(IndependentEffect):
         super().__init__(context, name, role, placement)
         self.variance, self.parameters, self.spread = variance, [], 1.0
         self.latent_bytes = 4 * len(placement.levels)
+
+    @property
+    def is_remainder(self) -> bool:
+        return True
 
     def component_variance(self, scalars: Draws) -> np.ndarray:
         return np.zeros_like(scalars[self.variance.name])

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesgs.models.context import Context, scaled_inverse_chi2
+from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import MarkerRelationship, Relationship, relationship_of
-from bayesgs.models.term import Effect, Variables
 from bayesgs.samplers.chains import Block, Draws
 from bayesgs.samplers.moments import CrossMoments
 from bayesgs.samplers.spectral import SpectralBlock, diagonalise
@@ -109,6 +109,9 @@ class KernelEffect(Effect):
     def latent(self, posterior: Draws) -> Draws:
         sd = np.sqrt(posterior[self.variance.name])[:, None]
         return {"components": posterior[f"{self.name}_z"] * sd}
+
+    def resumed(self, point: Draws, unit: float) -> Draws:
+        return {"values": point[f"{self.name}_value"][self.recorded] / unit}
 
     def tally(self) -> _Tally | None:
         has_markers = isinstance(self.relationship, MarkerRelationship)

@@ -5,9 +5,9 @@ The term's variance is then π·v times the sum of the markers' variances.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,15 +16,15 @@ import pytensor.tensor as pt
 
 from bayesgs.data.genotypes import Genotypes, is_missing
 from bayesgs.models.context import Context
+from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
 from bayesgs.models.parameters import Parameter, Prior, beta_table
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import marker_table
-from bayesgs.models.term import Effect, Variables
 from bayesgs.samplers.chains import Block, Draws
 from bayesgs.samplers.hyperprior import NO_SLOT
 from bayesgs.samplers.marker_scalars import Slots
-from bayesgs.samplers.markers import DrawScales, MarkerBlock
+from bayesgs.samplers.markers import DrawScales, MarkerBlock, Shape
 from bayesgs.samplers.moments import Moments, pool
 from bayesgs.samplers.products import MISSING, multiply, padded_zeros
 
@@ -58,7 +58,10 @@ class MarkerTerm(GenomicTerm):
 
     @abstractmethod
     def declare(self, v: Any, pi: Any, dim: str) -> Any:
-        """Return the effects, from PyMC variables `<name>_z`, `<name>_scale`, `<name>_included`."""
+        """Return the effects, from PyMC variables `<name>_z`, `<name>_scale`, `<name>_included`.
+
+        It and `draw_scales` also get the value of `shape`, if there is one.
+        """
 
     @abstractmethod
     def bglr_prior(self, context: Context, pi: Parameter | None) -> tuple[Prior, Parameter | None]:
@@ -67,6 +70,14 @@ class MarkerTerm(GenomicTerm):
     def share(self, context: Context) -> Parameter | None:
         """Return π, or None if every marker has an effect."""
         return None
+
+    def shape(self) -> Parameter | None:
+        """Return a free parameter of the prior of the wⱼ, if there is one."""
+        return None
+
+    def log_marginal(self, squares: np.ndarray, shape: float) -> float:
+        """Return the log density of the included βⱼ/√v, given their squares and the shape."""
+        raise NotImplementedError
 
     def derived(self, v: Any, residual_variance: Any) -> dict[str, Any]:
         """Return the scalars by which the method is usually described.
@@ -85,6 +96,8 @@ class MarkerTerm(GenomicTerm):
 
 class SpikeAndSlab(MarkerTerm):
     """A regression in which a share π of the markers have an effect."""
+
+    by_trait: ClassVar[tuple[str, ...]] = ("priors", "pi")
 
     def __init__(
         self, genotypes: Genotypes | pd.DataFrame, *, pi: Prior = None, **options: Any
@@ -130,12 +143,13 @@ class MarkerEffect(Effect):
         genotypes: Genotypes,
     ) -> None:
         super().__init__(context, term.name, term.role, placement)
-        self.term, self.genotypes = term, genotypes
+        self.term, self.genotypes, context.has_sweeps = term, genotypes, True
         markers = genotypes.markers[genotypes.varies]
         self.marker_dim, self.markers = (
             context.names.dimension("marker", markers, self.name),
             len(markers),
         )
+        self.terms = self.markers
         self._variances, self._recorded_means = (
             np.empty(self.markers),
             np.empty(self.markers, np.float32),
@@ -151,7 +165,8 @@ class MarkerEffect(Effect):
         self.variance = context.variance(
             self.name, *term.priors, lambda: term.bglr_prior(context, pi)
         )
-        self.parameters = [self.variance] if pi is None else [pi, self.variance]
+        self._shape = term.shape()
+        self.parameters = [each for each in (pi, self.variance, self._shape) if each]
         self.latent_bytes = self.markers * (
             8 + (pi is not None) + 4 * (term.draw_scales is not None)
         )
@@ -165,12 +180,29 @@ class MarkerEffect(Effect):
 
     def declare(self, scalars: Mapping[str, Any]) -> Any:
         pi = None if self.pi is None else scalars[self.pi.name]
-        effects = self.term.declare(self._v(scalars), pi, self.marker_dim)
+        shape = [scalars[self._shape.name]] if self._shape else []
+        effects = self.term.declare(self._v(scalars), pi, self.marker_dim, *shape)
         return declare_values(self.name, self.genotypes, effects, self.marker_dim)
 
     def derived(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
         residual = self.context.residual
         return self.term.derived(self._v(scalars), residual and scalars[residual.name])
+
+    def draw_prior(self, scalars: Draws, count: int, rng: np.random.Generator) -> Draws:
+        pi = 1.0 if self.pi is None else scalars[self.pi.name]
+        return {f"{self.name}_qtl": rng.binomial(self.markers, pi, count)}
+
+    def record_covariance(self) -> Callable[[Draws, Draws], np.ndarray]:
+        chunks = self.genotypes.centred_chunks(self.level)
+        centred = np.vstack([part.T * self.loading for _, part in chunks])
+
+        def covariance(scalars: Draws, latent: Draws) -> np.ndarray:
+            included = latent["effects"] != 0
+            scales = latent["scales"][included, None] if "scales" in latent else 1
+            scaled = centred[included] * np.sqrt(self._v(scalars) * scales)
+            return scaled.T @ scaled
+
+        return covariance
 
     def settings(self) -> list[str]:
         return [*super().settings(), *self.term.settings()]
@@ -198,7 +230,9 @@ class MarkerEffect(Effect):
         where = Slots(slots[self.variance.name], share, float(np.log(self.spread)), self.markers)
         matrix, fills, _ = self._padded(self.recorded)
         incidence, free = self.recorded_incidence(), not self.variance.is_fixed
-        return MarkerBlock(incidence, matrix, fills, where, self.term.draw_scales, free)
+        own = self._shape
+        shape = Shape(slots[own.name], own.from_theta, self.term.log_marginal) if own else None
+        return MarkerBlock(incidence, matrix, fills, where, self.term.draw_scales, free, shape)
 
     def _padded(self, rows: np.ndarray) -> _Padded:
         """Lay some lines' calls out by marker, shifted to near their mean.
@@ -256,6 +290,10 @@ class MarkerEffect(Effect):
         scale = f"{self.name}_scale"
         scales = {"scales": posterior[scale]} if scale in posterior else {}
         return {"effects": posterior[f"{self.name}_effect"], **scales}
+
+    def resumed(self, point: Draws, unit: float) -> Draws:
+        latent, values = self.latent(point), point[f"{self.name}_value"][self.recorded]
+        return latent | {"effects": latent["effects"] / unit, "values": values / unit}
 
     def tally(self) -> _Tally:
         return _Tally(self.markers)

@@ -28,14 +28,14 @@ Prior = Any
 """A PyMC `.dist()`, or a number that fixes the parameter."""
 
 _VARIANCE_REACH = 46.0  # SDs from 1e-10 to 1e10 times the response's
-_SHARE_REACH = 25.0
+_REACH = 25.0
 _LEAST_MASS = 0.01
-_UNCOMPILED = Mode(linker="py", optimizer="None")
+UNCOMPILED = Mode(linker="py", optimizer="None")
 
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """A variance or a share.
+    """A variance or another positive number, a share, or a real number.
 
     Attributes
     ----------
@@ -43,8 +43,9 @@ class Parameter:
         Its name in the posterior.
     variable, on
         The name of the PyMC variable that has the prior, and what that variable is.
-    unit
-        The samplers' θ is log(variance / unit), or logit(share).
+    unit, floor
+        The samplers' θ is log((variance − floor) / unit), logit((share − floor) / (1 − floor)) or
+        asinh(real / unit).
     start
         A plausible value, around which chains start.
     per
@@ -56,18 +57,30 @@ class Parameter:
     name: str
     prior: Prior
     variable: str
-    on: Literal["sd", "variance", "share"]
+    on: Literal["sd", "variance", "share", "real"]
     unit: float
     start: float
     per: "Parameter | None" = None
     table: Table | None = field(repr=False, default=None)
+    floor: float = 0.0
 
     def __post_init__(self) -> None:
+        lowest, highest = self._range
         if not self.is_fixed:
             object.__setattr__(self, "table", self.table or self._tabulate())
-        elif not (0 < self.prior <= 1 if self.on == "share" else 0 < self.prior < math.inf):
-            allowed = "above 0 and at most 1" if self.on == "share" else "positive and finite"
-            raise ModelError(f"{self.variable} is fixed at {self.prior}, but must be {allowed}.")
+        elif not (lowest < self.prior <= highest and math.isfinite(self.prior)):
+            raise ModelError(f"{self.variable} is fixed at {self.prior}, but {self._allowed}.")
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return -math.inf if self.on == "real" else self.floor, 1 if self.on == "share" else math.inf
+
+    @property
+    def _allowed(self) -> str:
+        if self.on == "share":
+            return f"must be above {self.floor:g} and at most 1"
+        above = f"above {self.floor:g}" if self.floor else "positive"
+        return "must be finite" if self.on == "real" else f"must be {above} and finite"
 
     @property
     def is_fixed(self) -> bool:
@@ -80,16 +93,26 @@ class Parameter:
             object.__setattr__(renamed, name, new + getattr(self, name).removeprefix(old))
         return renamed
 
-    def declare(self, declared: Mapping[str, Any]) -> Any:
-        """Add its variable to the PyMC model in context, given earlier ones; return its value."""
+    def declare(self, declared: Mapping[str, Any], dim: str | None = None) -> Any:
+        """Add its variable to the PyMC model in context, given earlier ones; return its value.
+
+        With `dim`, it is a vector whose elements each have the prior.
+        """
+        model = pm.modelcontext(None)
+        size = () if dim is None else (len(model.coords[dim]),)
         if self.is_fixed:
-            return pt.constant(self._fixed_value(), dtype="float64")
+            value = pt.constant(np.full(size, self._fixed_value()))
+            return value if dim is None else pm.Deterministic(self.variable, value, dims=dim)
         # A copy, because one .dist() may serve several terms and models.
-        variable = pm.modelcontext(None).register_rv(
-            change_dist_size(self.prior, ()), self.variable
-        )
+        variable = model.register_rv(change_dist_size(self.prior, size), self.variable, dims=dim)
+        return self.value(variable, declared)
+
+    def value(self, variable: Any, earlier: Mapping[str, Any]) -> Any:
+        """Return its value, given its variable's and those of earlier parameters."""
+        if self.is_fixed:
+            return self._fixed_value()
         value = variable**2 if self.on == "sd" else variable
-        return value * declared[self.per.name] if self.per else value
+        return value * earlier[self.per.name] if self.per else value
 
     def variable_draws(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
         """Return the draws of the variable that has the prior: the inverse of `declare`."""
@@ -98,20 +121,29 @@ class Parameter:
         value = scalars[self.name] / (scalars[self.per.name] if self.per else 1)
         return {self.variable: np.sqrt(value) if self.on == "sd" else value}
 
+    def draw_prior(self, drawn: Mapping[str, Any], count: int, rng: np.random.Generator) -> Any:
+        """Return draws of its value, given those of earlier parameters."""
+        if self.table is None:
+            return np.full(count, self._fixed_value())
+        value = self.from_theta(self.table.draw(count, rng))
+        return value * drawn[self.per.name] / self.per.unit if self.per else value
+
     def coordinate(self, slots: Mapping[str, int]) -> Coordinate:
         centre = self.to_theta(self._fixed_value() if self.is_fixed else self.start)
         per = slots[self.per.name] if self.per else NO_SLOT
         return Coordinate(self.table, float(centre), self.on == "share", per)
 
     def to_theta(self, value: Any) -> Any:
-        return (
-            logit(np.minimum(value, 1 - 1e-16)) if self.on == "share" else np.log(value / self.unit)
-        )
+        if self.on == "share":
+            return logit(np.minimum((value - self.floor) / (1 - self.floor), 1 - 1e-16))
+        return (np.arcsinh if self.on == "real" else np.log)((value - self.floor) / self.unit)
 
     def from_theta(self, theta: np.ndarray) -> np.ndarray:
         if self.is_fixed:
             return np.full_like(theta, self._fixed_value())
-        return expit(theta) if self.on == "share" else self.unit * np.exp(theta)
+        if self.on == "share":
+            return self.floor + (1 - self.floor) * expit(theta)
+        return self.floor + self.unit * (np.sinh if self.on == "real" else np.exp)(theta)
 
     def prior_mean(self) -> float:
         if self.table is None:
@@ -122,29 +154,32 @@ class Parameter:
         if self.is_fixed:
             return f"{self.variable} = {self.prior:.6g}"
         meaning = f", which is {self.name} / {self.per.name}" if self.per else ""
-        return f"{self.variable} ~ {_describe(self.prior)}{meaning}"
+        return f"{self.variable} ~ {describe_distribution(self.prior)}{meaning}"
 
     def _fixed_value(self) -> float:
         return float(self.prior) ** (2 if self.on == "sd" else 1)
 
     def _tabulate(self) -> Table:
         """Tabulate PyMC's own log density on the scale of θ, Jacobian included."""
-        log_density = self._compile()
+        log_density = self.compile()
         unit = self.unit / (self.per.unit if self.per else 1)
         power = 0.5 if self.on == "sd" else 1.0
 
         def on_theta(theta: np.ndarray) -> np.ndarray:
             if self.on == "share":
-                return log_density(expit(theta)) + log_expit(theta) + log_expit(-theta)
+                jacobian = log_expit(theta) + log_expit(-theta) + math.log(1 - self.floor)
+                return log_density(self.from_theta(theta)) + jacobian
+            if self.on == "real":
+                return log_density(self.from_theta(theta)) + np.log(unit * np.cosh(theta))
             log_value = power * (theta + math.log(unit))
-            return log_density(np.exp(log_value)) + log_value + math.log(power)
+            return log_density(self.floor + np.exp(log_value)) + log_value + math.log(power)
 
-        reach = _SHARE_REACH if self.on == "share" else _VARIANCE_REACH
+        reach = _VARIANCE_REACH if self.on in ("sd", "variance") and not self.floor else _REACH
         table = tabulate(on_theta, reach)
         if table.masses().sum() < _LEAST_MASS:  # perhaps too narrow for the first grid
-            value = float(pm.draw(self.prior, random_seed=0, mode=_UNCOMPILED))
+            value = float(pm.draw(self.prior, random_seed=0, mode=UNCOMPILED))
             with np.errstate(all="ignore"):
-                theta = logit(value) if self.on == "share" else np.log(value) / power - np.log(unit)
+                theta = self.to_theta(np.float64(value) ** (1 / power) * self.unit / unit)
             table = tabulate(on_theta, reach, theta if abs(theta) < reach else None)
         if table.masses().sum() < _LEAST_MASS:
             raise ModelError(
@@ -153,8 +188,11 @@ class Parameter:
             )
         return table
 
-    def _compile(self) -> Callable[[np.ndarray], np.ndarray]:
-        example = "pm.Beta.dist(1, 9)" if self.on == "share" else "pm.HalfNormal.dist(1)"
+    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Check the prior, and return its log density as a function of a vector."""
+        example = {"share": "pm.Beta.dist(1, 9)", "real": "pm.Normal.dist(0, 1)"}.get(
+            self.on, "pm.Uniform.dist(3, 30)" if self.floor else "pm.HalfNormal.dist(1)"
+        )
         mend = f"Give a number, or a continuous scalar distribution such as {example}."
         op = getattr(getattr(self.prior, "owner", None), "op", None)
         if not isinstance(op, MeasurableOp):
@@ -165,21 +203,21 @@ class Parameter:
         graph = pm.logp(self.prior, points, warn_rvs=False)
         if rvs_in_graph(graph):
             raise ModelError(f"The prior of {self.variable} has random parameters. {mend}")
-        log_density = pytensor.function([points], graph, mode=_UNCOMPILED)
+        log_density = pytensor.function([points], graph, mode=UNCOMPILED)
 
-        distances = np.geomspace(1e-12, 1e12, 241)
-        outside = np.append(-distances * math.sqrt(self.unit), -distances)
-        if self.on == "share":
-            outside = np.append(outside, 1 + distances)
+        (lowest, highest), distances = self._range, np.geomspace(1e-12, 1e12, 241)
+        below = lowest - np.append(distances * math.sqrt(self.unit), distances)
+        outside = np.append(below, highest + distances)
         try:
             with np.errstate(all="ignore"):
-                strays = np.isfinite(log_density(outside)).any()
+                strays = np.isfinite(log_density(outside[np.isfinite(outside)])).any()
         except ParameterValueError as error:
             raise ModelError(
                 f"The prior {self} is invalid: it needs {error.args[0].splitlines()[0]}."
             ) from None
         if strays:
-            where = "outside 0 to 1" if self.on == "share" else "to negative values"
+            where = f"below {lowest:g}" if lowest else "to negative values"
+            where = f"outside {lowest:g} to 1" if self.on == "share" else where
             raise ModelError(
                 f"The prior {self} has the wrong support: it gives probability {where}. {mend} "
                 "pm.Truncated.dist restricts any distribution."
@@ -200,14 +238,14 @@ def half_t_table(nu: float) -> Table:
     return table
 
 
-def _describe(prior: Prior) -> str:
+def describe_distribution(prior: Prior) -> str:
     """Print a distribution with its parameters worked out, which PyMC leaves as graphs."""
     name = str_for_dist(prior).partition("(")[0]
     values = []
     for parameter in prior.owner.op.dist_params(prior.owner):
         if rvs_in_graph(parameter):
             return str_for_dist(prior)
-        value = parameter.eval(mode=_UNCOMPILED)
+        value = parameter.eval(mode=UNCOMPILED)
         values.append(f"{value:.4g}" if np.ndim(value) == 0 else str(value))
     if name in ("Gamma", "Exponential"):  # PyMC takes a rate, but holds its inverse
         values[-1] = f"scale={values[-1]}"

@@ -11,13 +11,14 @@ from bayesgs.data.labels import levels_of
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.context import Context, scaled_inverse_chi2
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import Effect
 from bayesgs.models.gblup import GBLUP
 from bayesgs.models.independent import IndependentEffect
 from bayesgs.models.kernel import KernelEffect
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares, level_labels
 from bayesgs.models.structures import as_structures, default_name
-from bayesgs.models.term import Effect, Term, one_prior
+from bayesgs.models.term import Term, one_prior
 from bayesgs.models.traits import Traits
 from bayesgs.models.trial import Trial
 from bayesgs.samplers.chains import Draws

@@ -121,10 +121,14 @@ class BoundResidual:
             sd = ((root**2).sum(axis=1)[self.column] / self.weights) ** 0.5
             pm.Normal(name, mean, sd, observed=observed, dims=dims)
             return
+        mean = mean[self.records] * (self.records != ABSENT)
+        pm.MvNormal(name, mean, self.plot_covariances(root), observed=observed, dims=dims)
+
+    def plot_covariances(self, root: Any) -> Any:
+        """Return each plot's, from an array or a tensor."""
         present, column = self.records != ABSENT, self.column[self.records]
         scale = present / np.sqrt(self.weights[self.records])
         covariance = (root @ root.T)[column[:, :, None], column[:, None]]
         covariance *= scale[:, :, None] * scale[:, None]
         # Short plots are padded with zeros, whose variance of 1/2π gives them a density of 1.
-        covariance += ~present[:, None] * np.eye(present.shape[1]) / (2 * np.pi)
-        pm.MvNormal(name, mean[self.records] * present, covariance, observed=observed, dims=dims)
+        return covariance + ~present[:, None] * np.eye(present.shape[1]) / (2 * np.pi)

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from bayesgs.data.genotypes import Genotypes, is_missing
-from bayesgs.data.labels import as_labels, find_column, match_column
-from bayesgs.errors import DataError, ModelError, preview
+from bayesgs.data.maps import checked_map
+from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
+from bayesgs.models.effect import Effect
 from bayesgs.models.genomic import GenomicTerm, as_genotypes
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import MarkerRelationship
 from bayesgs.models.selection import Judge, Selection, profile_table, selected_effect
-from bayesgs.models.term import Effect
-from bayesgs.models.trial import numeric_column
 from bayesgs.samplers.likelihood import maximise
 
 _BINS_IN_MARKERS = (1, 5, 20)
@@ -64,7 +63,9 @@ class SBLUP(GenomicTerm):
         self.mapped, names = map is not None, self.source.markers
         self.chromosome, self.position = np.zeros(len(names), int), np.arange(len(names))
         if map is not None:
-            self.chromosome, self.position = _places(map, names)
+            places = checked_map(map, names)
+            self.chromosome = places["chromosome"].cat.codes.to_numpy()
+            self.position = places["position"].to_numpy()
 
     def effect(self, context: Context, placement: Placement, shares: Shares, source: Any) -> Effect:
         judge, varying = Judge(context, placement), np.flatnonzero(source.varies)
@@ -105,7 +106,7 @@ def _scan(genotypes: Genotypes, judge: Judge, context: Context) -> np.ndarray:
     relationship = MarkerRelationship(genotypes, judge.recorded)
     reached = relationship.reached
     eigenvalues, rotation, scores = judge.spectrum(relationship.factor[judge.recorded, :reached])
-    null = maximise(eigenvalues, scores, context.regression)
+    null = maximise(eigenvalues, scores, context.ordinary)
     shrink, statistics = 1 / (1 + null.ratio * eigenvalues), []
     for _, loadings in relationship.loadings(rotation):
         own = loadings[:, :reached]
@@ -121,18 +122,3 @@ def _positive(name: str, given: Any, kinds: str) -> list[Any]:
     if values.dtype.kind not in kinds or not len(values) or not (values > 0).all():
         raise ModelError(f"{name} must be one or more positive numbers; got {given!r}.")
     return values.tolist()
-
-
-def _places(table: Any, markers: pd.Index) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(table, pd.DataFrame):
-        raise DataError(f"The map must be a DataFrame; got {type(table).__name__}.")
-    named = match_column(table.columns, "marker")
-    table = table.set_axis(as_labels(table.index if named is None else table[named]))
-    chromosome, position = (
-        find_column(table.columns, c, "the map") for c in ("chromosome", "position")
-    )
-    table = table[~table.index.duplicated()].reindex(markers)
-    positions = numeric_column(table, position, "The map's column")
-    if (absent := np.isnan(positions) | table[chromosome].isna().to_numpy()).any():
-        raise DataError(f"The map has no place for the markers {preview(markers[absent])}.")
-    return pd.factorize(as_labels(table[chromosome]))[0], positions

@@ -16,9 +16,9 @@ from scipy import sparse
 
 from bayesgs.models.breeding import Breeding
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import BoundTerm, Effect
 from bayesgs.models.placement import Shares, group_numbers
 from bayesgs.models.residual import BoundResidual
-from bayesgs.models.term import BoundTerm, Effect
 from bayesgs.models.trial import Trial
 from bayesgs.samplers.chains import Draws
 
@@ -43,6 +43,7 @@ class Section:
         self.trial, self.plain, self.crossed = trial, plain, crossed
         self.effects: list[BoundTerm] = [*plain, *crossed]
         self.residual, self.breeding = residual, breeding
+        self.genetic = breeding.summed if breeding else []
         self.weights = {effect.name: effect.weights(trial.records) for effect in crossed}
 
     def within(self, where: Mapping[str, str]) -> "Section":
@@ -58,6 +59,15 @@ class Section:
         return Section(
             replace(self.trial, records=records), self.plain, crossed, self.residual, self.breeding
         )
+
+    def counting(self, genetic: Sequence[BoundTerm], others: Sequence[BoundTerm]) -> "Section":
+        """Return the section that has only these effects, and takes the first for genetic."""
+        plain = [effect for effect in self.plain if effect in (*genetic, *others)]
+        crossed = [effect for effect in self.crossed if effect in (*genetic, *others)]
+        breeding = self.breeding
+        if set(genetic) != set(self.genetic):
+            breeding = Breeding(self.trial, genetic, self.trial.line)
+        return Section(self.trial, plain, crossed, self.residual, breeding)
 
     def _columns(self, effect: CrossedEffect, values: Any) -> tuple[Any, np.ndarray]:
         """Return an effect's values in the columns that count, and their weights."""
@@ -85,7 +95,7 @@ class Section:
         shares = {}
         for effect in self.effects:
             lines = self.trial.line_rows(effect.placement.columns)
-            rows = lines if effect.role == "additive" else self.trial.records
+            rows = lines if effect in self.genetic else self.trial.records
             among = Shares.among(rows, effect.placement)
             shares[effect.name] = Shares(among.first.astype("f4"), among.second.astype("f4"))
         return shares
@@ -125,7 +135,7 @@ class Section:
         assert self.breeding is not None
         genetic = self.breeding.variance(breeding_values)
         rest = sum(
-            (self._interaction if effect.role == "additive" else self.variance)(effect, values)
+            (self._interaction if effect in self.genetic else self.variance)(effect, values)
             for effect in self.effects
         )
         return genetic / (genetic + rest + self.residual_variance(scalars))
@@ -133,9 +143,7 @@ class Section:
     def expected_heritability(self, scalars: Draws) -> np.ndarray:
         """Return h² on a plot basis, from the variances that the terms are expected to have."""
         total = self.residual_variance(scalars)
-        total = total + sum(
-            scalars[effect.variance.name] for effect in self.plain if effect.parameters
-        )
+        total = total + sum(effect.expected_variance(scalars) for effect in self.plain)
         for effect in self.crossed:
             total = total + effect.crossing.mean_variance(scalars, self.weights[effect.name])
         return genetic_covariances([self], scalars)[:, 0, 0] / total
@@ -158,7 +166,7 @@ class Section:
             means = sparse.csr_array(
                 (share * loading * (place >= 0), (line, np.maximum(place, 0))), shape
             )
-            if effect.role == "additive":
+            if effect in self.genetic:
                 own_part = np.sum(self.weights.get(effect.name, np.ones(1)) ** 2)
                 interaction = self._interaction(effect, values) / max(1 - own_part, 1e-9)
                 genetic = genetic - interaction * own_part
@@ -189,7 +197,7 @@ class Section:
         genetic, total = 0.0, self.residual_variance(scalars)
         for plain in self.plain:
             total = total + (variance := plain.component_variance(scalars))
-            genetic = genetic + variance * (plain.role == "additive")
+            genetic = genetic + variance * (plain in self.genetic)
         for effect in self.crossed:
             weights, divisor = self.weights[effect.name], effect.divisor
             total = total + effect.crossing.mean_variance(scalars, weights) / divisor
@@ -197,7 +205,7 @@ class Section:
             if np.count_nonzero(weights) > 1:
                 np.fill_diagonal(pairs, 0)
             common = effect.crossing.weighted_sum(scalars, pairs / pairs.sum()) / divisor
-            genetic = genetic + common * (effect.role == "additive")
+            genetic = genetic + common * (effect in self.genetic)
         return np.maximum(genetic, 0) / total
 
     def prior_variances(self, scalars: Draws, tallies: Mapping[str, Any]) -> dict[str, float]:
@@ -221,7 +229,7 @@ def genetic_covariances(sections: Sequence[Section], scalars: Draws) -> np.ndarr
             parts = (weights @ root for root in effect.crossing.roots(scalars))
             total += np.concatenate([part @ part.mT for part in parts])
     for plain in dict.fromkeys(effect for section in sections for effect in section.plain):
-        if plain.role == "additive" and plain.parameters:
+        if plain.role == "additive" and not plain.is_remainder:
             has = pd.Series([plain in section.plain for section in sections]).to_numpy()
-            total += scalars[plain.variance.name][:, None, None] * np.outer(has, has)
+            total += plain.expected_variance(scalars)[:, None, None] * np.outer(has, has)
     return total

@@ -45,7 +45,7 @@ class Judge:
     """Compares kernels by restricted likelihood, beside the fixed effects alone."""
 
     def __init__(self, context: Context, placement: Placement) -> None:
-        self._regression = context.regression
+        self._regression = context.ordinary
         level, self._loading = placement.locate_seen(context.trial.records)
         self.recorded, self._level = np.unique(level, return_inverse=True)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from bayesgs.data.kinship import checked_kinship
 from bayesgs.data.labels import match_column
 from bayesgs.errors import DataError, ModelError, preview, whole_number
+from bayesgs.models.parameters import Parameter, Prior
 from bayesgs.models.relationship import checked_root
 from bayesgs.models.trial import numeric_column
 from bayesgs.samplers.covariances import Factor
@@ -53,6 +55,10 @@ class Structure:
         """Return b for each partial correlation p, whose prior is (1 + p)/2 ~ Beta(b, b)."""
         return np.zeros(0)
 
+    def concentration(self, stem: str) -> Parameter | None:
+        """Return a free η, if there is one. Each b then grows by η − 1."""
+        return None
+
     def prior(self) -> str:
         """Describe the prior of the correlations."""
         return ""
@@ -74,27 +80,31 @@ class Unstructured(Structure):
     Parameters
     ----------
     eta
-        The LKJ concentration. At 1 all correlation matrices are equally likely; more pulls
-        correlations towards 0.
+        The LKJ concentration: a number or a prior. At 1 all correlation matrices are equally
+        likely; more pulls correlations towards 0.
     """
 
     own_variances = correlated = estimated = True
 
-    def __init__(self, column: str, eta: float = 1.0) -> None:
+    def __init__(self, column: str, eta: Prior = 1.0) -> None:
         super().__init__(column)
-        if not (isinstance(eta, int | float | np.number) and 0 < eta < np.inf):
-            raise ModelError(f"eta must be a positive number; got {eta!r}.")
-        self.eta: float = float(eta)
+        self.eta = eta
+        self.concentration(column)  # so that a bad one is refused here
+
+    def concentration(self, stem: str) -> Parameter | None:
+        eta = Parameter(f"{stem}_eta", self.eta, f"{stem}_eta", "variance", unit=1.0, start=2.0)
+        return None if eta.is_fixed else eta
 
     def factor(self, recorded: pd.Index, note: Callable[[str], None]) -> Factor:
         return Factor(np.eye(len(recorded)), np.tri(len(recorded), k=-1, dtype=bool))
 
     def beta_shapes(self, free: np.ndarray) -> np.ndarray:
         # Lewandowski, Kurowicka and Joe's (2009) vine: these independent Betas make the LKJ prior.
-        return self.eta + (len(free) - 2 - np.nonzero(free)[1]) / 2
+        eta = float(self.eta) if isinstance(self.eta, Real) else 1.0
+        return eta + (len(free) - 2 - np.nonzero(free)[1]) / 2
 
     def prior(self) -> str:
-        return f"LKJ({self.eta:g})"
+        return f"LKJ({self.eta:g})" if isinstance(self.eta, Real) else "LKJ(eta)"
 
 
 class FactorAnalytic(Structure):

@@ -1,36 +1,28 @@
-"""The two halves of a term: what the user writes, and what it becomes once it meets the data."""
+"""A term as the user writes it, and as users subclass it."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.labels import levels_of
-from bayesgs.errors import DataError, ModelError, preview
+from bayesgs.errors import ModelError, preview
 from bayesgs.models.context import Context
-from bayesgs.models.correlation import Correlation
-from bayesgs.models.names import Names, variable_name
-from bayesgs.models.parameters import Parameter, Prior
-from bayesgs.models.placement import Placement, Shares, level_labels
-from bayesgs.models.relationship import Relationship
+from bayesgs.models.declared import DeclaredEffect
+from bayesgs.models.effect import Effect
+from bayesgs.models.movers import Target
+from bayesgs.models.names import variable_name
+from bayesgs.models.parameters import Prior
 from bayesgs.models.structures import Structure
 from bayesgs.models.traits import Traits
 from bayesgs.models.trial import Trial
-from bayesgs.samplers.chains import Block, Draws
-from bayesgs.samplers.regression import Incidence
 
 if TYPE_CHECKING:
     from bayesgs.models.crossed import CrossedEffect
-    from bayesgs.models.selection import Selection
 
 ROLES = ("additive", "nonadditive", "other")
-
-Variables = dict[str, tuple[str | tuple[str, ...], np.ndarray]]
-"""Array variables by name, each as its dimensions and its draws."""
 
 
 class Coverage(NamedTuple):
@@ -43,6 +35,16 @@ class Coverage(NamedTuple):
 class Term:
     """A part of a model, as the user writes it.
 
+    For a new random effect, subclass it and write `contribution`. NUTS samples its variables,
+    unless you also write `update`. `bayesgs.testing.check_term` holds the two to each other.
+
+    Parameters
+    ----------
+    name
+        By default the class name in lower case.
+    role
+        "additive" counts the term in breeding values; "nonadditive" and "other" do not.
+
     Attributes
     ----------
     by
@@ -51,21 +53,53 @@ class Term:
         The genotypes or the matrix that relate its levels, if anything does.
     priors
         The user's, on its SD and on its variance.
+    by_trait
+        The attributes that may be dicts by trait.
     """
 
     is_random: ClassVar[bool] = True
+    by_trait: ClassVar[tuple[str, ...]] = ("priors",)
+    role = "other"
     by: tuple[Structure, ...] = ()
     source: Any = None
     priors: tuple[Prior, Prior] = (None, None)
 
-    def __init__(self, name: str | None, role: str) -> None:
+    def __init__(self, name: str | None = None, role: str = "other") -> None:
         if role not in ROLES:
             raise ModelError(f"role must be one of {preview(ROLES)}, not {role!r}.")
-        self.name = variable_name(type(self).__name__.lower() if name is None else name)
         self.role = role
+        if name is not None:
+            self.name = variable_name(name)
+
+    @cached_property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def contribution(self, records: pd.DataFrame) -> Any:
+        """Declare PyMC variables, and return what the term adds to each row. See `Custom`."""
+        raise ModelError(f"{type(self).__name__} must define contribution(self, records).")
+
+    def update(
+        self,
+        records: pd.DataFrame,
+        state: dict[str, np.ndarray],
+        target: Target,
+        rng: np.random.Generator,
+    ) -> dict[str, Any]:
+        """Return new values of the free variables, by a move that keeps their posterior.
+
+        That is their prior times Normal(target.residual | contribution, 1/target.precision).
+        `state` has their present values.
+        """
+        raise NotImplementedError
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether `contribution` defines it."""
+        return self.is_random and type(self).bind is Term.bind
 
     def factors(self) -> Sequence[str]:
-        """Return the columns that this term takes for factors."""
+        """Return the columns that this term takes for factors, even if they hold numbers."""
         return ()
 
     def coverage(self) -> Coverage | None:
@@ -76,9 +110,10 @@ class Term:
         """Return the fixed effects that this term adds."""
         return None
 
-    def bind(self, context: Context) -> Sequence["Effect"]:
+    def bind(self, context: Context) -> Sequence[Effect]:
         """Return the random effects that this term adds to one trait."""
-        return ()
+        update = None if type(self).update is Term.update else self.update
+        return [DeclaredEffect(context, self.name, self.role, self.contribution, update)]
 
     def level_columns(self, trial: Trial) -> tuple[str, ...]:
         """Return the columns that name its levels, if `cross` can bind it."""
@@ -91,7 +126,7 @@ class Term:
     def for_trait(self, traits: Traits, number: int) -> Self:
         """Return the term under one trait's name, and with that trait's priors."""
         term = copy.copy(self)
-        vars(term).update({name: traits.pick(value, number) for name, value in vars(self).items()})
+        vars(term).update({key: traits.pick(getattr(self, key), number) for key in self.by_trait})
         term.name = traits.family(self.name)[number]
         return term
 
@@ -104,176 +139,3 @@ def one_prior(owner: str, sd: Prior, variance: Prior) -> tuple[Prior, Prior]:
     if sd is not None and variance is not None:
         raise ModelError(f"Give {owner} either sd= or variance=, not both.")
     return sd, variance
-
-
-class Tally(Protocol):
-    """Running sums over one chain's latent draws."""
-
-    def add(self, latent: Draws) -> None: ...
-
-
-class BoundTerm(ABC):
-    """A random term bound to the records: values whose last axis has its levels.
-
-    Its *latent* draws are whatever else is needed to rebuild its PyMC variables. Draws arrive with
-    the draw on the first axis, except in `variables`, where chain and draw are the first two.
-
-    Attributes
-    ----------
-    parameters, correlations
-        The scalars that it owns, each after any that its prior depends on, and the matrices.
-    spread
-        The variance that its values would have if their covariance were its kernel as given.
-    sampler
-        How the fast path samples it, in words.
-    latent_bytes
-        The memory that one stored draw takes once `variables` has expanded it.
-    """
-
-    parameters: Sequence[Parameter]
-    correlations: Sequence[Correlation] = ()
-    relationship: Relationship | None = None
-    selection: "Selection | None" = None
-    spread: float
-    sampler: str
-    latent_bytes: int = 0
-
-    def __init__(
-        self, names: Names, trial: Trial, name: str, role: str, placement: Placement
-    ) -> None:
-        self.name, self.role, self.placement = name, role, placement
-        self.dim = names.dimension(":".join(placement.columns), placement.levels, names.bare(name))
-        self.dims: tuple[str, ...] = (self.dim,)
-        self.shape: tuple[int, ...] = (len(placement.levels),)
-        self.level, self.loading = placement.locate_seen(trial.records)
-
-    @cached_property
-    def recorded(self) -> np.ndarray:
-        """The levels that have records."""
-        return np.unique(self.level)
-
-    @property
-    def is_independent(self) -> bool:
-        """Whether its levels are independent and alike."""
-        return False
-
-    @abstractmethod
-    def declare(self, scalars: Mapping[str, Any]) -> Any:
-        """Add the effect's variables to the PyMC model in context, and return its values."""
-
-    @abstractmethod
-    def variables(
-        self, values: np.ndarray, latent: Draws, scalars: Draws, rng: np.random.Generator
-    ) -> Variables:
-        """Return draws of the variables of `declare`."""
-
-    @abstractmethod
-    def latent(self, posterior: Draws) -> Draws:
-        """Return the latents of draws that PyMC made: the inverse of `variables`."""
-
-    @abstractmethod
-    def unit_covariance(self, mean_loading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return diag K and K·mean_loading, where the values' prior covariance is variance·K."""
-
-    @abstractmethod
-    def draw_unseen(
-        self, rows: pd.DataFrame, scalars: Draws, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return draws × values for rows that have none in the fit, and each row's place there."""
-
-    def locate(self, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's place among the flattened values, or `UNSEEN`, and its loading."""
-        return self.placement.locate(rows)
-
-    def unknown(self, labels: pd.Index) -> DataError:
-        return DataError(
-            f"Term {self.name!r} knows nothing of {preview(labels)}. Check the spelling, or add "
-            "them to its genotypes or matrix and fit again."
-        )
-
-    def coords(self) -> dict[str, pd.Index]:
-        """Return the labels of any dimensions that only this effect has."""
-        return {}
-
-    def settings(self) -> list[str]:
-        """Describe its priors."""
-        return [str(each) for each in [*self.parameters, self.selection] if each]
-
-    def derived(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
-        """Return scalars that follow from the parameters, given as arrays or as tensors."""
-        return {}
-
-    def tally(self) -> Tally | None:
-        """Return empty sums for its marker effects, or None if the effect has no markers."""
-        return None
-
-    def unsettled_markers(self, tallies: Sequence[Any]) -> list[str]:
-        """Return the markers on whose inclusion the chains disagree."""
-        return []
-
-
-class Effect(BoundTerm):
-    """A random term on one trait, with a value for each level.
-
-    Attributes
-    ----------
-    variance
-        The variance that the term is expected to contribute.
-    """
-
-    variance: Parameter
-
-    def __init__(self, context: Context, name: str, role: str, placement: Placement) -> None:
-        super().__init__(context.names, context.trial, name, role, placement)
-        self.context = context
-
-    def recorded_incidence(self) -> Incidence:
-        """Return the incidence among the levels that have records."""
-        level = np.searchsorted(self.recorded, self.level)
-        return self.context.regression.incidence(level, self.loading, len(self.recorded))
-
-    @abstractmethod
-    def block(self, slots: Mapping[str, int]) -> Block:
-        """Return the fast update, given where each parameter is in θ."""
-
-    @abstractmethod
-    def interpret(self, sampled: Draws, unit: float) -> tuple[np.ndarray, Draws]:
-        """Turn the block's draws, which are in multiples of `unit`, into values and latents."""
-
-    def component_variance(self, scalars: Draws) -> np.ndarray:
-        """Return the variance as the classical formula for heritability counts it."""
-        per_level = self.derived(scalars)[f"{self.name}_coefficient"]
-        return per_level * Shares.among(self.context.trial.records, self.placement).second.sum()
-
-    def typical_variance(self, scalars: Draws, tallies: Sequence[Any]) -> float:
-        """Return the variance against which reliability is measured."""
-        return float(scalars[self.variance.name].mean())
-
-    def draw_unseen(
-        self, rows: pd.DataFrame, scalars: Draws, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        labels = level_labels(rows, self.placement.columns)
-        new = levels_of(labels)
-        return self.unseen(new, scalars, rng), new.get_indexer(pd.Index(labels, dtype=object))
-
-    def unseen(self, labels: pd.Index, scalars: Draws, rng: np.random.Generator) -> np.ndarray:
-        """Return draws × labels of values for levels that the fit did not have."""
-        raise self.unknown(labels)
-
-    def marker_effects(self, tallies: Sequence[Any], scalars: Draws) -> pd.DataFrame:
-        raise NotImplementedError
-
-    def _require_information(self, spread: float, scale: float) -> None:
-        require_information(self.name, self.recorded_incidence(), spread, scale)
-
-
-def require_information(name: str, incidence: Incidence, spread: float, scale: float) -> None:
-    """Refuse a term that is the same for all records, or that the fixed effects absorb."""
-    left = 1 - np.sum(incidence.confounding**2) / max(incidence.information.sum(), 1e-300)
-    if not spread > 1e-9 * scale:
-        raise ModelError(f"Term {name!r} does not vary among the records. Remove it.")
-    if left < 1e-9:
-        raise ModelError(
-            f"The fixed effects already give each level of {name!r} its own mean, so the "
-            "data say nothing of its variance. Make it fixed or random, not both."
-        )

@@ -11,6 +11,9 @@ from bayesgs.data.delimited import MISSING_NUMBER
 from bayesgs.data.labels import as_labels, find_column, match_column
 from bayesgs.errors import DataError, RowsError, preview
 
+ROW, WEIGHTS = "(row)", "(weights)"
+"""Columns that a model may add: each row's position, and weights that were given as values."""
+
 _FEWEST_RECORDS = 3
 _UNEVEN_WEIGHTS = 3
 _WIDEST_WEIGHTS = 1e5  # times the median; far beyond that, float32 sums lose the other records
@@ -66,7 +69,7 @@ class Trial:
         if isinstance(weights, str):
             weight = find_column(rows.columns, weights, "the weights")
         elif weights is not None:
-            weight = "(weights)"
+            weight = WEIGHTS
             rows[weight] = _aligned(weights, rows.index)
         if weight is not None:
             rows[weight] = numeric_column(rows, weight, "The weight column")

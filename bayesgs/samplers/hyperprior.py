@@ -14,7 +14,7 @@ RESIDUAL = 0
 """The slot of θ that holds the log residual variance."""
 
 NO_SLOT = -1
-_FIRST, _LAST, _PER, _IS_SHARE = range(4)
+_FIRST, _LAST, _PER, _IS_SHARE, _TILT, _TWICE_SHAPE = range(6)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Coordinate:
         Where chains start around, or the fixed value, and how far from it they may start.
     per
         If set, the table describes this variance divided by the variance or share in that slot.
+    tilt, shape
+        If set, the table is that of Beta(shape, shape), and both shapes grow by exp(θ[tilt]) − 1.
     """
 
     table: Table | None
@@ -36,6 +38,8 @@ class Coordinate:
     is_share: bool = False
     per: int = NO_SLOT
     spread: float = 2.0
+    tilt: int = NO_SLOT
+    shape: float = 0.0  # a multiple of ½
 
     def bounds(self) -> tuple[float, float]:
         if self.table is None or self.per != NO_SLOT:
@@ -54,10 +58,15 @@ def pack(coordinates: Sequence[Coordinate]) -> Hyperprior:
     pieces, layout, first = [np.empty((0, 4))], [], 0
     for coordinate in coordinates:
         table = np.empty((0, 4)) if coordinate.table is None else coordinate.table.packed()
-        layout.append([first, first + len(table) - 1, coordinate.per, coordinate.is_share])
+        links = coordinate.per, coordinate.is_share, coordinate.tilt, round(2 * coordinate.shape)
+        layout.append([first, first + len(table) - 1, *links])
         pieces.append(table)
         first += len(table)
     return Hyperprior(np.vstack(pieces), np.array(layout, np.int64))
+
+
+def free_slots(prior: Hyperprior, slots: Sequence[int]) -> list[int]:
+    return [slot for slot in slots if prior.layout[slot, _LAST] >= prior.layout[slot, _FIRST]]
 
 
 def dispersed_start(coordinates: Sequence[Coordinate], rng: np.random.Generator) -> Array:
@@ -106,7 +115,7 @@ def log_prior(prior: Hyperprior, theta: Array, ties: Array) -> float:
 
 @helper
 def log_prior_and_gradient(prior: Hyperprior, theta: Array, gradient: Array) -> float:
-    """As `log_prior`, for moves of slots that have no ties."""
+    """As `log_prior`, for moves of slots that have no ties and tilt no others."""
     total = 0.0
     gradient[:] = 0
     for slot in range(len(theta)):
@@ -126,4 +135,11 @@ def log_prior_of(prior: Hyperprior, theta: Array, slot: int) -> tuple[float, flo
     x, per = theta[slot], prior.layout[slot, _PER]
     if per != NO_SLOT:
         x -= log_sigmoid(theta[per]) if prior.layout[per, _IS_SHARE] else theta[per]
-    return look_up(prior.pieces, prior.layout[slot, _FIRST], prior.layout[slot, _LAST], x)
+    value, slope = look_up(prior.pieces, prior.layout[slot, _FIRST], prior.layout[slot, _LAST], x)
+    if prior.layout[slot, _TILT] != NO_SLOT:
+        eta = math.exp(theta[prior.layout[slot, _TILT]])
+        shape = eta + (prior.layout[slot, _TWICE_SHAPE] - 2) / 2
+        value += (eta - 1) * (2 * log_sigmoid(x) - x)
+        value += math.lgamma(2 * shape) - 2 * math.lgamma(shape)
+        slope -= (eta - 1) * math.tanh(x / 2)
+    return value, slope

@@ -69,6 +69,9 @@ class _IndependentUpdate:
     def advance(self, start: int, stop: int, tuning: bool) -> None:
         _advance(start, stop, *self._given)
 
+    def load(self, given: Any) -> None:
+        self._given[0][:] = given["values"]
+
 
 @helper
 def _redraw_shared(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 from bayesgs.samplers.compiled import Array
 from bayesgs.samplers.regression import Incidence, Regression
@@ -56,3 +56,15 @@ def maximise(eigenvalues: Array, scores: Array, regression: Regression) -> Maxim
     log_determinant, left = sums(best)
     height = float(profile(log_determinant, left, degrees))
     return Maximum(height, unit * float(np.exp(best)), float(left / degrees))
+
+
+def projector(covariance: Array, design: Array) -> tuple[float, Array]:
+    """Return log |V| + log |FᵀV⁻¹F|, and V⁻¹ − V⁻¹F(FᵀV⁻¹F)⁻¹FᵀV⁻¹. It overwrites V."""
+    lower = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    log_determinant = 2 * np.log(lower.diagonal()).sum()
+    inverse = linalg.lapack.dpotri(lower, lower=True, overwrite_c=True)[0]
+    inverse += np.tril(inverse, -1).T
+    weighted = inverse @ design
+    information = design.T @ weighted
+    inverse -= weighted @ np.linalg.solve(information, weighted.T)
+    return log_determinant + np.linalg.slogdet(information)[1], inverse

@@ -8,6 +8,7 @@ until one is refused, so π crosses its posterior in runs, not by diffusion (Gus
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +36,11 @@ from bayesgs.samplers.sweep import (
     set_thresholds,
 )
 from bayesgs.samplers.transport import Transport, make_guide, suits
+from bayesgs.samplers.walk import Walk
 
-DrawScales = Callable[[np.random.Generator, Array], Array]
-"""Draws the local scales wⱼ given each βⱼ²/v, which is exactly 0 for an excluded marker."""
+DrawScales = Callable[..., Array]
+"""Draws the local scales wⱼ given a generator, each βⱼ²/v, which is exactly 0 for an excluded
+marker, and the value of any `Shape`."""
 
 _TARGET_ACCEPTANCE = 0.7
 _LONGEST_STRIDE = 4.0
@@ -46,6 +49,17 @@ _SWEEPS_PER_SCALES = 2  # a draw of the local scales costs half a sweep, and the
 _SWEEPS_PER_TRANSPORT = 2 * _SWEEPS_PER_SCALES
 _ROUNDING = 1e-6  # of a sweep's change in the values, relative to that change
 _DRIFT_ALLOWED = 1e-4
+
+
+class Shape(NamedTuple):
+    """A free parameter of the local scales' prior. It moves with the scales integrated out."""
+
+    slot: int
+    from_theta: Callable[[Array], Array]
+    log_marginal: Callable[[Array, Any], float]  # of the included markers' βⱼ²/v
+
+    def likelihood(self, squares: Array, theta: Array) -> tuple[float, None]:
+        return self.log_marginal(squares, self.from_theta(theta[self.slot])), None
 
 
 class _Data(NamedTuple):
@@ -90,9 +104,10 @@ class MarkerBlock:
         slots: Slots,
         draw_scales: DrawScales | None,
         variance_is_free: bool,
+        shape: Shape | None = None,
     ) -> None:
         self.data = _Data(incidence, prepare_markers(matrix, fills, incidence), slots)
-        self.fills, self.draw_scales = fills, draw_scales
+        self.fills, self.draw_scales, self.shape = fills, draw_scales, shape
         dense = variance_is_free and suits(slots.markers, len(incidence.information))
         self.guide = make_guide(matrix, fills, incidence, slots) if dense else None
 
@@ -121,7 +136,9 @@ class _MarkerUpdate:
             effect_draws=pair.buffer(markers),
             value_draws=pair.buffer(levels),
         )
-        self._draw_scales, self._rng = block.draw_scales, pair.rng
+        self._draw_scales, self._rng, self._theta = block.draw_scales, pair.rng, pair.state.theta
+        self._shape = shape = block.shape
+        self._walks = [Walk(pair, chain, [shape.slot]) for chain in range(PAIR)] if shape else []
         self.sweep, self._iteration = allocate_sweep(data.markers), 0
         self._given = data, block.fills, pair.state, pair.boxed_rng
         self._transport = block.guide and Transport(
@@ -144,8 +161,24 @@ class _MarkerUpdate:
                 scales = self.work.scales[:, : self.work.squares.shape[1]]
                 self.draws["scales"][:, start:end] = scales[:, None]
                 if self._iteration % _SWEEPS_PER_SCALES == 0:
-                    scales[:] = self._draw_scales(self._rng, self.work.squares)
+                    scales[:] = self._draw_scales(
+                        self._rng, self.work.squares, *self._shapes(tuning)
+                    )
             start = end
+
+    def _shapes(self, tuning: bool) -> list[Array]:
+        if self._shape is None:
+            return []
+        shape = self._shape
+        for walk, squares in zip(self._walks, self.work.squares, strict=True):
+            walk.move(partial(shape.likelihood, squares[squares > 0].astype(float)), 2, tuning)
+        return [shape.from_theta(self._theta[:, [shape.slot]])]
+
+    def load(self, given: Any) -> None:
+        markers, values = self.work.squares.shape[1], given["values"]
+        self.sweep.previous[:, :markers], self.work.drift[:] = given["effects"], 0
+        self.work.scales[:, :markers] = given.get("scales", 1)
+        self.work.values[:] = values - values.mean()
 
     def _try_transport(self, tuning: bool) -> None:
         """Make the move, or drop it for good if warm-up showed that sweeps do as well."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from bayesgs.samplers.compiled import PAIR, Array, helper
+from bayesgs.samplers.compiled import PAIR, Array, helper, kernel
 
 
 class Incidence(NamedTuple):
@@ -111,6 +111,22 @@ def take_out(
     for k in range(len(incidence.confounding)):
         add_scaled(score, -residuals.fixed[chain, k], incidence.confounding[k])
     return sum_of_squares(residuals, chain)
+
+
+@kernel
+def take_out_pair(
+    residuals: Residuals, incidence: Incidence, values: Array, scores: Array
+) -> Array:
+    totals = np.empty(PAIR)
+    for chain in range(PAIR):
+        totals[chain] = take_out(residuals, incidence, chain, values[chain], scores[chain])
+    return totals
+
+
+@kernel
+def put_back_pair(residuals: Residuals, incidence: Incidence, values: Array) -> None:
+    for chain in range(PAIR):
+        shift_residuals(residuals, incidence, chain, values[chain], -1.0)
 
 
 @helper

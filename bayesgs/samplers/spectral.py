@@ -92,6 +92,9 @@ class _SpectralUpdate:
     def advance(self, start: int, stop: int, tuning: bool) -> None:
         _advance(start, stop, self._work, *self._given)
 
+    def load(self, given: Any) -> None:
+        self._work.values[:, : len(given["values"])] = given["values"]
+
 
 @kernel
 def _advance(start: int, stop: int, work: _Work, data: _Data, state: State, boxed: Any) -> None:

@@ -49,6 +49,10 @@ class Table:
         inside = np.flatnonzero(np.isfinite(self.left + self.middle + self.right))
         return float(self.knots[inside[0]]), float(self.knots[inside[-1] + 1])
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        below = np.append(0, np.cumsum(self.masses()))
+        return np.interp(rng.uniform(0, below[-1], count), below, self.knots)
+
     def centres(self) -> Array:
         return (self.knots[:-1] + self.knots[1:]) / 2
 

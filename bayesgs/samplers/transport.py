@@ -26,7 +26,7 @@ from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, kernel
 from bayesgs.samplers.hyperprior import NO_SLOT, RESIDUAL, is_free, log_prior
 from bayesgs.samplers.marker_scalars import Slots
 from bayesgs.samplers.products import BLOCK, add_block, block_dots, decoded_chunks
-from bayesgs.samplers.regression import Incidence, shift_residuals, take_out
+from bayesgs.samplers.regression import Incidence, put_back_pair, take_out_pair
 from bayesgs.samplers.roots import clipped_root
 from bayesgs.samplers.spectral import diagonalise
 from bayesgs.samplers.variances import RATIO, TERM_ONLY, Spectrum, log_density, sums_at
@@ -104,7 +104,7 @@ class Transport:
         if not tried.any():
             return np.ones(PAIR)
         scores = np.empty_like(values)
-        totals = _take_out(state, self.incidence, values, scores)
+        totals = take_out_pair(state.residuals, self.incidence, values, scores)
         projections = scores @ guide.basis
         old, new = state.theta, state.theta.copy()
         squares = projections**2 / guide.eigenvalues
@@ -134,7 +134,7 @@ class Transport:
         jump = new[:, slot] - new[:, RESIDUAL] - old[:, slot] + old[:, RESIDUAL]
         for current, proposed in ((old, new), (effects, new_effects), (values, new_values)):
             current[accepted] = proposed[accepted]
-        _put_back(state, self.incidence, values)
+        put_back_pair(state.residuals, self.incidence, values)
         if tuning:
             self._tuned += tried
             self._tuning_cost += steps
@@ -264,17 +264,3 @@ def _walk(
         prior_ratio = log_prior(state.prior, new[chain], ties) - log_prior(state.prior, theta, ties)
         log_ratios[chain] = density - start - prior_ratio
     return log_ratios
-
-
-@kernel
-def _take_out(state: State, incidence: Incidence, values: Array, scores: Array) -> Array:
-    totals = np.empty(PAIR)
-    for chain in range(PAIR):
-        totals[chain] = take_out(state.residuals, incidence, chain, values[chain], scores[chain])
-    return totals
-
-
-@kernel
-def _put_back(state: State, incidence: Incidence, values: Array) -> None:
-    for chain in range(PAIR):
-        shift_residuals(state.residuals, incidence, chain, values[chain], -1.0)

@@ -124,6 +124,11 @@ _BUILDERS = {
     "BayesC-bounded-pi": lambda: _small(_one("BayesC", pi=pm.Uniform.dist(0.2, 0.7))),
     "BayesC-fixed-pi": lambda: _small(_one("BayesC", pi=0.3), priors="bglr"),
     "BayesB-fixed-variance": lambda: _small(_one("BayesB", variance=0.8, df=4)),
+    "BayesA-df": lambda: _small(_one("BayesA", df=pm.Uniform.dist(2.2, 12))),
+    "BayesB-df": lambda: _small(_one("BayesB", df=pm.Pareto.dist(1.5, 2.1))),
+    "GBLUP-truncated": lambda: _small(
+        _one("GBLUP", sd=pm.Truncated.dist(pm.Cauchy.dist(0.5, 1), 0.2, 3))
+    ),
     "BayesC-fractional": _fractional,
     "BayesC-two-blocks": lambda: _small(_one("BayesC"), count=40, missing=0, noise=2.5),
     **{

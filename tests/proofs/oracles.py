@@ -55,7 +55,7 @@ def prior_settings(case, count, seed):
     wanted = [
         rv
         for rv in declared.unobserved_RVs
-        if rv.name.endswith(("_variance", "_pi", "_coefficient", "_effect", "_included"))
+        if rv.name.endswith(("_variance", "_pi", "_df", "_coefficient", "_effect", "_included"))
     ]
     wanted = [rv for rv in wanted if rv.name != "fixed_effect"]
     drawn = draw_many(declared, wanted, count, seed)
@@ -79,6 +79,10 @@ def draw_many(declared, variables, count, seed):
             pi = vectorize_graph(rv.owner.op.dist_params(rv.owner)[0].squeeze(), batched)
             shape = (count, int(rv.shape[0].eval(mode=UNCOMPILED)))
             batched[rv] = pm.Bernoulli.dist(pt.broadcast_to(pi, (count,))[:, None], shape=shape)
+        elif rv.name.endswith("_scale") and rv.name.replace("scale", "df") in declared:
+            df = batched[declared[rv.name.replace("scale", "df")]][:, None]
+            shape = (count, int(rv.shape[0].eval(mode=UNCOMPILED)))
+            batched[rv] = pm.InverseGamma.dist(df / 2, df / 2 - 1, shape=shape)
         else:
             batched[rv] = change_dist_size(rv, (count,), expand=True)
     outputs = vectorize_graph(variables, batched)
@@ -114,7 +118,7 @@ def posterior_moments(case, drawn, sds, log_weights=0.0, exact=False):
         mean, variance = (np.concatenate([piece[name][k] for _, piece in pieces]) for k in (0, 1))
         quantities |= {(name, j): (mean[:, j], variance[:, j]) for j in range(mean.shape[1])}
     for name, values in drawn.items():
-        if name.endswith(("_variance", "_pi")) and np.ptp(values) > 0:
+        if name.endswith(("_variance", "_pi", "_df")) and np.ptp(values) > 0:
             quantities[name, None] = np.log(values), 0.0
         elif name.endswith("_included"):
             quantities |= {(name, j): (values[:, j], 0.0) for j in (0, 1)}

@@ -14,12 +14,17 @@ from bayesgs.data.long_form import TRAIT
 from bayesgs.diagnostics.summaries import bounds, describe
 from bayesgs.errors import ModelError, preview, tell
 from bayesgs.models.crossed import CrossedEffect
+from bayesgs.models.effect import BoundTerm
 from bayesgs.models.sections import Section, genetic_covariances
 from bayesgs.samplers.chains import Draws
 from bayesgs.samplers.moments import pool
 from bayesgs.store import Store
 
-KINDS = ("plot", "entry_mean", "component")
+KINDS = {
+    "plot": "var({}) among lines, per plot",
+    "entry_mean": "var({}) among lines, per entry mean",
+    "component": "variance component of {}, per plot",
+}
 _MOST_CORRELATION_VALUES = 2**25
 
 
@@ -116,14 +121,43 @@ def breeding_values(store: Store, by: Any, level: float) -> pd.DataFrame:
     return keyed(tables, names)
 
 
-def heritability(store: Store, kind: str, by: Any, level: float) -> pd.DataFrame:
+def _named(assembly: Assembly, section: Section, names: Any) -> list[BoundTerm]:
+    """Return the effects of some terms, with the remainders that complete them."""
+    names = [names] if isinstance(names, str) else list(names)
+    owners = {effect: _term_of(assembly, effect) for effect in section.effects}
+    if unknown := [name for name in names if name not in [*owners.values(), "residual"]]:
+        known = preview(dict.fromkeys(owners.values()), 20)
+        raise ModelError(f"There is no random term {preview(unknown)}. There are {known}.")
+    return [effect for effect, owner in owners.items() if owner in names]
+
+
+def _term_of(assembly: Assembly, effect: BoundTerm) -> str:
+    name = assembly.names.bare(effect.name)
+    return name.removesuffix("_unrelated") if effect.is_remainder else name
+
+
+def _sum_of(assembly: Assembly, effects: Sequence[BoundTerm], *more: str) -> str:
+    return " + ".join(dict.fromkeys([*(_term_of(assembly, effect) for effect in effects), *more]))
+
+
+def heritability(
+    store: Store, kind: str, by: Any, level: float, terms: Any, denominator: Any
+) -> pd.DataFrame:
     assembly = store.assembly
-    _require_additive(assembly)
+    if terms is None:
+        _require_additive(assembly)
     if kind not in KINDS:
         raise ModelError(f"kind must be one of {preview(KINDS)}, not {kind!r}.")
     names, sections = _sections(assembly, by, untested=False)
     columns = []
     for number, section in sections.values():
+        if terms is not None or denominator is not None:
+            genetic = section.genetic if terms is None else _named(assembly, section, terms)
+            if not genetic:
+                raise ModelError("terms must name at least one random term.")
+            others = section.effects
+            others = others if denominator is None else _named(assembly, section, denominator)
+            section = section.counting(genetic, others)
         if kind == "plot" and section is assembly.parts[number].section:
             columns.append(store.scalars.arrays[assembly.parts[number].h2].ravel())
         elif kind == "component":
@@ -135,7 +169,13 @@ def heritability(store: Store, kind: str, by: Any, level: float) -> pd.DataFrame
         keys = [(*key, assembly.response) for key in keys]
         names = [*names, "response" if TRAIT in names else TRAIT]
     table = pd.DataFrame(describe(np.column_stack(columns), level), _index(keys, names))
-    return table.assign(**dict.fromkeys(assembly.caveats, True))
+    varies = any(np.count_nonzero(section.weights.get(e.name, 0)) > 1 for e in section.genetic)
+    rest = ["interactions"] * varies + ["residual"]
+    return table.assign(
+        **dict.fromkeys(assembly.caveats, True),
+        definition=KINDS[kind].format(_sum_of(assembly, section.genetic)),
+        denominator=_sum_of(assembly, [*section.genetic, *section.effects], *rest),
+    )
 
 
 def _measure(section: Section, kind: str) -> Callable[..., np.ndarray]:
@@ -146,28 +186,42 @@ def _measure(section: Section, kind: str) -> Callable[..., np.ndarray]:
     )
 
 
-def variance_shares(store: Store, by: Any, level: float) -> pd.DataFrame:
+def variance_shares(store: Store, by: Any, level: float, terms: Any) -> pd.DataFrame:
     assembly = store.assembly
     names, sections = _sections(assembly, by, untested=False)
     tables = {}
     for key, (_, section) in sections.items():
-        merged = [effect for effect in section.effects if effect in assembly.confounding.effects]
-        apart = [effect for effect in section.effects if effect not in merged]
+        groups = [[effect] for effect in section.effects]
+        if terms is not None:
+            listed = [terms] if isinstance(terms, str) else terms
+            groups = [found for each in listed if (found := _named(assembly, section, each))]
+        counted = [effect for group in groups for effect in group]
+        if len(set(counted)) < len(counted):
+            raise ModelError("terms names a term twice, so the shares would not add up.")
+        merged = [effect for effect in counted if effect in assembly.confounding.effects]
+        apart = [own for group in groups if (own := [e for e in group if e not in merged])]
 
         draws = store.over_draws(partial(_variances, section, apart, merged))
-        terms = [assembly.names.bare(effect.name) for effect in [*apart, *merged]]
-        terms[len(apart) :] = ["+".join([*terms[len(apart) :], "residual"])]
-        columns = describe(draws / draws.sum(axis=1, keepdims=True), level)
+        labels = [[assembly.names.bare(effect.name) for effect in own] for own in [*apart, merged]]
+        labels[-1].append("residual")
+        columns: dict[str, Any] = describe(draws / draws.sum(axis=1, keepdims=True), level)
         columns |= {f"variance_{name}": x for name, x in describe(draws, level).items()}
-        tables[key] = pd.DataFrame(columns, pd.Index(terms, name="term"))
+        columns["definition"] = [
+            " + ".join(dict.fromkeys(_basis(section, effect) for effect in own)) for own in apart
+        ] + ["variance of an average record"]
+        columns["denominator"] = _sum_of(assembly, counted, "residual")
+        tables[key] = pd.DataFrame(columns, pd.Index(map("+".join, labels), name="term"))
     return keyed(tables, names)
+
+
+def _basis(section: Section, effect: BoundTerm) -> str:
+    return f"variance among {'lines' if effect in section.genetic else 'records'}"
 
 
 def _variances(
     section: Section, apart: Sequence[Any], merged: Sequence[Any], scalars: Draws, values: Draws
 ) -> np.ndarray:
-    rest = sum(section.variance(effect, values) for effect in merged)
-    own = [section.variance(effect, values) for effect in apart]
+    *own, rest = (sum(section.variance(e, values) for e in group) for group in [*apart, merged])
     return np.column_stack([*own, rest + section.residual_variance(scalars)])
 
 

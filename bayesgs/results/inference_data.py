@@ -73,6 +73,9 @@ def _values(store: Store, stride: int) -> dict[str, Any]:
     }
     for effect in store.assembly.effects:
         variables[f"{effect.name}_value"] = (*_SAMPLE_DIMS, *effect.dims), stored[effect.name]
+    for name, dims in store.assembly.kept_dims.items():
+        if dims:
+            variables[name] = (*_SAMPLE_DIMS, *dims), stored[name]
     return variables
 
 

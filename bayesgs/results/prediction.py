@@ -1,21 +1,68 @@
 """Predict rows from stored draws."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesgs.assembly import Assembly, Part
-from bayesgs.borrowing import Borrowing
-from bayesgs.data.labels import as_labels, levels_of, match_column
-from bayesgs.data.long_form import TRAIT
+from bayesgs.results.borrowing import Borrowing
+from bayesgs.data.labels import as_labels, levels_of, match_column, with_index_as_column
+from bayesgs.data.long_form import TRAIT, by_trait
 from bayesgs.diagnostics.summaries import column_chunks, describe
-from bayesgs.errors import RowsError, preview, tell
-from bayesgs.models.placement import UNSEEN
+from bayesgs.errors import DataError, ModelError, RowsError, preview, tell
+from bayesgs.models.placement import UNSEEN, level_labels
 from bayesgs.models.trial import Trial, checked_weights
 from bayesgs.samplers.moments import pool
 from bayesgs.store import FIXED, MOST_DRAWS, Store
+
+if TYPE_CHECKING:
+    from bayesgs.model import Model
+
+
+def predict_rows(
+    model: "Model", store: Store, rows: Any, interval: str, level: float, seed: int
+) -> pd.DataFrame:
+    assembly, own = store.assembly, rows is None
+    traits, with_residual = assembly.traits, interval == "record"
+    if rows is None:
+        rows = traits.trial.rows.drop(columns=[TRAIT] * traits.listed)
+    if not isinstance(rows, pd.DataFrame):
+        raise DataError(f"The rows to predict must be a DataFrame; got {type(rows).__name__}.")
+    if interval not in ("mean", "record"):
+        raise ModelError(f"interval must be 'mean' or 'record', not {interval!r}.")
+    rows = with_index_as_column(rows, traits.trial.line)
+    rows = by_trait(rows, traits.labels) if traits.listed else rows
+    known = ~_left_out(model, assembly, rows)
+    if not known.all():
+        tell(f"Rows whose lines have no genotypes cannot be predicted: {(~known).sum():,}.")
+    columns = ["mean", "sd", "lower", "upper"]
+    numbers = np.full((len(rows), len(columns)), np.nan)
+    for part, label in zip(assembly.parts, traits.labels, strict=True):
+        chosen = known & (rows[TRAIT].to_numpy() == label if traits.listed else True)
+        if own:  # a trait may be absent from a whole environment, and that is no mistake
+            chosen[chosen] = predictable(assembly, part, rows[chosen], with_residual)
+        if chosen.any():
+            predicted = predict(
+                store, part, rows[chosen], with_residual, level, seed
+            )
+            numbers[chosen] = predicted[columns]
+    table = identify(traits.trial, rows, traits.listed)
+    table[columns] = numbers
+    return table
+
+
+def _left_out(model: "Model", assembly: Assembly, rows: pd.DataFrame) -> np.ndarray:
+    left_out = np.full(len(rows), False)
+    genomic = {term.name for term in model.terms if term.coverage()}
+    for effect in assembly.effects:
+        if assembly.names.bare(effect.name) in genomic:
+            labels = pd.Index(level_labels(rows, effect.placement.columns), dtype=object)
+            unseen = effect.placement.levels.get_indexer(labels) == UNSEEN
+            left_out |= unseen & labels.isin(model.ungenotyped)
+    return left_out
+
 
 
 def predict(
@@ -24,7 +71,7 @@ def predict(
     """Return the mean, SD and interval of one trait in each row."""
     assembly, rng = store.assembly, np.random.default_rng([seed, 2])
     step = -(-store.values.arrays[FIXED][..., 0].size // MOST_DRAWS)
-    scalars = store.scalars_at(step * store.values.stride)
+    scalars = store.kept_at(step)
     fixed = store.values.arrays[FIXED][:, ::step, part.coefficients]
     fixed = fixed.reshape(-1, fixed.shape[2])
 
@@ -50,6 +97,8 @@ def predict(
             drawn, new_place = effect.draw_unseen(rows[unseen], scalars, rng)
             place = np.zeros(len(rows), int)
             place[unseen] = new_place
+            if effect.extrapolates:
+                mean += unseen * loading * drawn.mean(axis=0, dtype=float)[place]
             readers.append((drawn, place, loading * unseen))
 
     def read(name: str, places: np.ndarray) -> np.ndarray:

@@ -1,0 +1,81 @@
+"""Random-walk Metropolis on a few slots of θ, for targets that are worked out in Python.
+
+Warm-up shapes the proposal by Vihola's (2012) rule.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesgs.samplers.chains import Draws, Pair
+from bayesgs.samplers.compiled import PAIR, Array, kernel
+from bayesgs.samplers.hyperprior import Hyperprior, free_slots, log_prior
+
+Likelihood = Callable[[Array], tuple[float, Any]]
+"""Takes θ, and returns the log likelihood and whatever is worth keeping of the work."""
+
+_FIRST_STEP = 0.4
+_TARGET_ACCEPTANCE = 0.3
+
+
+@kernel
+def _log_prior(prior: Hyperprior, theta: Array, ties: Array) -> float:
+    return log_prior(prior, theta, ties)
+
+
+class Walk:
+    """One chain's moves of those of the slots that are free."""
+
+    def __init__(self, pair: Pair, chain: int, slots: Sequence[int]) -> None:
+        self._state, self._rng, self._chain = pair.state, pair.rng, chain
+        self._slots = free_slots(pair.state.prior, slots)
+        self._root, self._tuned = _FIRST_STEP * np.eye(len(self._slots)), 0
+
+    def move(self, likelihood: Likelihood, steps: int, tuning: bool) -> Any:
+        """Update θ in place, and return what the likelihood kept at the θ that it ends on."""
+        prior, theta = self._state.prior, self._state.theta[self._chain]
+        ties = self._state.ties[self._chain]
+        height, kept = likelihood(theta)
+        height += _log_prior(prior, theta, ties)
+        for _ in range(steps if self._slots else 0):
+            z, proposed = self._rng.standard_normal(len(self._slots)), theta.copy()
+            proposed[self._slots] += self._root @ z
+            new_height, work = _log_prior(prior, proposed, ties), None
+            if new_height > -math.inf:
+                value, work = likelihood(proposed)
+                new_height += value
+            acceptance = math.exp(min(new_height - height, 0)) if new_height > -math.inf else 0.0
+            if self._rng.random() < acceptance:
+                theta[:], height, kept = proposed, new_height, work
+            if tuning:
+                self._adapt(z / math.sqrt(z @ z), acceptance)
+        return kept
+
+    def _adapt(self, direction: Array, acceptance: float) -> None:
+        self._tuned += 1
+        gain = min(1.0, 3 * len(direction) * self._tuned**-0.6)
+        stretch = math.sqrt(1 + gain * (acceptance - _TARGET_ACCEPTANCE)) - 1
+        self._root += stretch * np.outer(self._root @ direction, direction)
+
+
+class PriorStep:
+    """Moves slots that only the prior of other slots depends on."""
+
+    def __init__(self, slots: Sequence[int]) -> None:
+        self.slots = slots
+
+    def start(self, pair: Pair) -> "_PriorTurn":
+        return _PriorTurn([Walk(pair, chain, self.slots) for chain in range(PAIR)])
+
+
+class _PriorTurn:
+    draws: Sequence[Draws] = ()
+
+    def __init__(self, walks: Sequence[Walk]) -> None:
+        self._walks = walks
+
+    def take(self, iteration: int, tuning: bool) -> None:
+        for walk in self._walks:
+            walk.move(lambda theta: (0.0, None), 3, tuning)
