@@ -235,7 +235,8 @@ class Assembly:
         }
 
     def declare(self) -> pm.Model:
-        with pm.Model(coords={name: list(labels) for name, labels in self.coords.items()}) as model:
+        coords = {name: list(labels) for name, labels in self.coords.items()}
+        with pm.Model(coords=coords, model=None) as model:
             scalars: dict[str, Any] = {}
             for parameter in self.parameters:
                 scalars[parameter.name] = parameter.declare(scalars)

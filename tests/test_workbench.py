@@ -127,7 +127,8 @@ def test_posterior_predictive_checks_pass_the_true_model_and_name_what_is_wrong(
     for y, statistic in (
         (DATA.y + 9 * (DATA.index == 5) / DATA.weight**0.5, "largest residual"),
         (DATA.y + wet * rng.normal(0, 3, 150), "spread by env"),
-        (np.exp(DATA.y / 2), "skewness"),
+        (np.exp(DATA.y / 2), "spread against mean"),
+        (DATA.y + rng.exponential(2, 150) ** 1.5, "skewness"),
     ):
         checks = (
             model(term("GBLUP", FRAME), data=DATA.assign(y=y)).fit(seed=1).posterior_predictive()
