@@ -3,9 +3,9 @@ from . import testing as testing
 from .checking.loo import compare as compare
 from .data.genotypes import Genotypes as Genotypes
 from .data.kinship import kinship as kinship
-from .data.matrix_files import read_genotypes as read_genotypes
-from .data.matrix_files import read_kinship as read_kinship
-from .data.phenotypes import read_phenotypes as read_phenotypes
+from .data.readers.genotypes import read_genotypes as read_genotypes
+from .data.readers.matrices import read_kinship as read_kinship
+from .data.readers.phenotypes import read_phenotypes as read_phenotypes
 from .data.simulation import Simulation as Simulation
 from .data.simulation import simulate as simulate
 from .display.genome import plot_kinship as plot_kinship
@@ -23,6 +23,7 @@ from .evaluation.schemes import SparseTesting as SparseTesting
 from .evaluation.validation import cross_validate as cross_validate
 from .fit import Fit as Fit
 from .ibcf import IBCF as IBCF
+from .loading import load as load
 from .model import Model as Model
 from .models.ar1 import AR1 as AR1
 from .models.bayes_a import BayesA as BayesA

@@ -144,6 +144,11 @@ class Assembly:
             check_means(context, factor, effects, self.crossed, records)
         additive = [effect for effect in [*effects, *self.crossed] if effect.role == "additive"]
         breeding = Breeding(trial, additive, trial.line) if additive else None
+        widest = max((len(e.placement.levels) for e in additive if e.genotypes), default=0)
+        if breeding and len(breeding.lines) < widest and any(e.extrapolates for e in additive):
+            context.note(
+                "A term needs the lines' columns, so only those with a row get breeding values."
+            )
         section = Section(trial, effects, self.crossed, self.residual, breeding)
         if additive and all(_averages_out(effect, section) for effect in additive):
             context.note(
@@ -239,9 +244,9 @@ class Assembly:
         with pm.Model(coords=coords, model=None) as model:
             scalars: dict[str, Any] = {}
             for parameter in self.parameters:
-                scalars[parameter.name] = parameter.declare(scalars)
+                scalars[parameter.name] = self._named(parameter.name, parameter.declare(scalars))
             partials = {each.variable: each.declare(scalars) for each in self.correlations}
-            scalars |= self.derived(scalars)
+            scalars |= {name: self._named(name, x) for name, x in self.derived(scalars).items()}
             values = {
                 effect.name: pm.Deterministic(
                     f"{effect.name}_value", effect.declare(scalars | partials), dims=effect.dims
@@ -264,6 +269,13 @@ class Assembly:
         for variable in model.named_vars.values():
             variable.tag.assembly = self  # for step_methods, and on all since edits replace some
         return model
+
+    def _named(self, name: str, value: Any) -> Any:
+        """Name a scalar before anything uses it, so that `pm.do` on that name takes effect."""
+        is_member = self.names.bare(name) != name
+        return (
+            value if is_member or name in pm.modelcontext(None) else pm.Deterministic(name, value)
+        )
 
     @staticmethod
     def _declare_mean(part: Part, values: Mapping[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from bayesgs.errors import DataError
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], rehearsal: bool = False) -> Iterator[Path]:
     """Yield a path to write, which takes the place of `path` once that has succeeded."""
     path = Path(path).expanduser()
     temporary = path.parent / f".{uuid.uuid4().hex}.part"
@@ -18,7 +18,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.touch()
         try:
             yield temporary
-            temporary.replace(path)
+            if not rehearsal:
+                with temporary.open("r+b") as file:
+                    os.fsync(file.fileno())
+                temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as error:

@@ -20,8 +20,9 @@ from bayesgs.diagnostics.summaries import describe
 from bayesgs.errors import ConvergenceWarning, ModelError, whole_number
 from bayesgs.judging import judge_markers, labelled_scalars
 from bayesgs.models.selection import Selection
-from bayesgs.results import effects, genetics
+from bayesgs.results import breeding, effects, genetics
 from bayesgs.results.inference_data import to_datatree
+from bayesgs.results.new_lines import NewLines
 from bayesgs.results.prediction import predict_rows
 from bayesgs.samplers.compiled import one_blas_thread
 from bayesgs.sampling import MAX_DRAWS, Run, sample_fast
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from bayesgs.display.pictures import Pictures
     from bayesgs.model import Model
 
+MIN_OVERLAP = 0.8
 _MOST_SHOWN = 30
 
 
@@ -102,9 +104,28 @@ class Fit:
         with one_blas_thread():
             self._run = sample_fast(self._assembly, settings, run)
         vars(self).pop("idata", None)
-        if not self.converged:
+        if self._run.check.interrupted or not self.converged:
             warnings.warn(self.verdict, ConvergenceWarning, stacklevel=2)
         return self
+
+    def save(self, path: str | os.PathLike[str], *, vectors: int | None = None) -> None:
+        """Write one netCDF file, which `load` and ArviZ open. It holds the records and genotypes.
+
+        Parameters
+        ----------
+        vectors
+            Thin the draws of lines and markers to no fewer than this many, for a smaller file.
+            Means and inclusion probabilities are unchanged.
+        """
+        from bayesgs.saving import writing
+
+        run = self._run
+        if vectors is not None:
+            run = replace(run, store=run.store.thinned(whole_number("vectors", vectors, 1)))
+        writing.tell_of(writing.write(self.model, run, path, **self._extras()))
+
+    def _extras(self) -> dict[str, Any]:
+        return {}
 
     def sensitivity(self) -> Sensitivity:
         """Say, by power scaling, which conclusions lean on which prior."""
@@ -179,7 +200,13 @@ class Fit:
         return genetics.heritability(self._store, kind, by, level, terms, denominator)
 
     def breeding_values(
-        self, level: float = 0.95, *, by: str | Sequence[str] | None = None
+        self,
+        level: float = 0.95,
+        *,
+        by: str | Sequence[str] | None = None,
+        genotypes: Any = None,
+        kinship: Any = None,
+        min_overlap: float = MIN_OVERLAP,
     ) -> pd.DataFrame:
         """Return every genotyped line's mean, sd, lower, upper and reliability, for each trait.
 
@@ -191,8 +218,13 @@ class Fit:
         ----------
         by
             "env", or another factor of some term's `by`, for the values at each of its levels.
+        genotypes, kinship, min_overlap
+            As for `predict`. The table then has their lines, in their order.
         """
-        return genetics.breeding_values(self._store, by, level)
+        if genotypes is None and kinship is None:
+            return breeding.breeding_values(self._store, by, level)
+        new = NewLines(self._store, genotypes, kinship, min_overlap)
+        return breeding.of_new_lines(self._store, new, by, level, self.seed)
 
     def variance_shares(
         self,
@@ -259,9 +291,12 @@ class Fit:
     def predict(
         self,
         rows: pd.DataFrame | None = None,
-        *,
+        genotypes: Any = None,
+        kinship: Any = None,
         interval: Literal["mean", "record"] = "mean",
+        *,
         level: float = 0.95,
+        min_overlap: float = MIN_OVERLAP,
     ) -> pd.DataFrame:
         """Return each row's line, env, trait, mean, sd, lower and upper, in the order of the rows.
 
@@ -272,10 +307,19 @@ class Fit:
             a `Random` term that the fit has not seen is drawn from its prior. Lines that the model
             left out for want of genotypes get NaN. With several traits, a column "trait" says
             which a row is for; without one, each row is repeated for every trait.
+        genotypes
+            Of lines that the fit has not seen. Markers are matched by name, flipped alleles are
+            corrected where both sides name them, and training means centre and impute.
+        kinship
+            For terms that were fitted to a matrix: one that covers old and new lines. This and
+            `genotypes` may be dicts by the terms' names.
         interval
             "mean" describes the row's expected value; "record" adds the residual of a new record.
+        min_overlap
+            The least share of the fit's markers that new genotypes must have.
         """
-        return predict_rows(self.model, self._store, rows, interval, level, self.seed)
+        new = NewLines(self._store, genotypes, kinship, min_overlap)
+        return predict_rows(self.model, self._store, rows, new, interval, level, self.seed)
 
     def selection(self, term: str | None = None) -> Selection:
         """As `Model.selection`."""

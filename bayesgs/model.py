@@ -15,9 +15,18 @@ from bayesgs.assembly import Assembly
 from bayesgs.checking.priors import PriorPredictive, prior_predictive
 from bayesgs.data.labels import find_column, match_column, with_index_as_column
 from bayesgs.description import describe_model, equation
-from bayesgs.errors import ConvergenceWarning, DataError, ModelError, preview, tell, whole_number
+from bayesgs.errors import (
+    ConvergenceWarning,
+    DataError,
+    ModelError,
+    preview,
+    silenced,
+    tell,
+    whole_number,
+)
 from bayesgs.fit import Fit
 from bayesgs.models.companions import companions
+from bayesgs.models.declared import DeclaredEffect
 from bayesgs.models.joining import join
 from bayesgs.models.residual import Residual
 from bayesgs.models.selection import Selection
@@ -167,8 +176,9 @@ class Model:
         *,
         max_draws: int = MAX_DRAWS,
         memory_mb: float = MEMORY_MB,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Fit:
-        """Sample the posterior.
+        """Sample the posterior. After warm-up, Ctrl-C returns the draws so far.
 
         Parameters
         ----------
@@ -193,10 +203,16 @@ class Model:
         memory_mb
             The budget for stored draws of vectors, which are thinned to fit it. Means, SDs and
             inclusion probabilities of lines and markers use all draws whatever it is.
+        checkpoint
+            A file to save the draws in, every two minutes and at the end. If it is there already,
+            the fit goes on from it.
         """
         _choose("sampler", sampler, ("auto", "pymc"))
         if not (isinstance(memory_mb, Real) and memory_mb > 0):
             raise ModelError(f"memory_mb must be a positive number; got {memory_mb!r}.")
+        if checkpoint is not None and sampler == "pymc":
+            raise ModelError("A checkpoint needs the fast path: leave out sampler='pymc'.")
+        seed_was_given = seed is not None
         if seed is None:
             seed = int(np.random.default_rng().integers(2**32))
         settings = Settings(
@@ -209,11 +225,26 @@ class Model:
             max_draws=whole_number("max_draws", max_draws, 1),
             memory_bytes=memory_mb * 1e6,
         )
+        model = self
         with one_blas_thread():
-            run = (sample_with_pymc if sampler == "pymc" else sample_fast)(self._assembly, settings)
-        if not run.check.converged:
+            if sampler == "pymc":
+                run = sample_with_pymc(self._assembly, settings)
+            elif checkpoint is None:
+                run = sample_fast(self._assembly, settings)
+            else:
+                from bayesgs.saving.checkpoint import Checkpoint
+
+                if os.path.exists(
+                    checkpoint
+                ):  # its bases replace the model's, which others may use
+                    with silenced():
+                        model = Model(self._data, **self._arguments)
+                keeper = Checkpoint(model, checkpoint)
+                earlier, settings = keeper.resume(settings, seed_was_given)
+                run = sample_fast(model._assembly, settings, earlier, keeper)
+        if run.check.interrupted or not run.check.converged:
             warnings.warn(str(run.check), ConvergenceWarning, stacklevel=2)
-        return Fit(self, run)
+        return Fit(model, run)
 
     def prior_predictive(self, draws: int = 4000, seed: int | None = None) -> PriorPredictive:
         """Draw what the priors imply for heritability, the number of QTL and every scalar."""
@@ -226,10 +257,21 @@ class Model:
         Priors play no part, but variances that are fixed at a number stay there.
         """
         with one_blas_thread():
-            fit = REMLFit(self, Restricted(self._assembly), MEMORY_MB * 1e6)
+            fit = REMLFit.of(self, Restricted(self._assembly), MEMORY_MB * 1e6)
         if not fit.converged:
             warnings.warn(fit.verdict, ConvergenceWarning, stacklevel=2)
         return fit
+
+    def _identity(self) -> list[Any]:
+        """Return all that its posterior depends on."""
+        # What a user's code does shows in the graph that it builds, and not in its attributes.
+        terms = [
+            [t.name, t.role, t.factors(), type(t).update.__code__] if t.is_declared else t
+            for t in self._arguments["terms"]
+        ]
+        declared = [e.declaration for e in self._assembly.effects if isinstance(e, DeclaredEffect)]
+        graphs = [[x.contribution, x.variables, x.model.potentials] for x in declared]
+        return [self._data, self._arguments | {"terms": terms}, graphs]
 
     @property
     def selections(self) -> dict[str, Selection]:

@@ -1,12 +1,15 @@
 """Run chains on the fast path until they converge, or hand the declaration to PyMC."""
 
 import math
+import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
 
 import arviz_base
 import numpy as np
@@ -18,16 +21,18 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from bayesgs.assembly import Assembly
 from bayesgs.diagnostics.convergence import Check
 from bayesgs.judging import judge
+from bayesgs.memory import require_memory
 from bayesgs.planning import Plan
 from bayesgs.samplers.chains import Pair
 from bayesgs.samplers.coefficients import COEFFICIENTS
 from bayesgs.samplers.compiled import PAIR
 from bayesgs.samplers.joint import JointPair
-from bayesgs.store import Batch, Store
+from bayesgs.store import Batch, Store, least_bytes
 
 MAX_DRAWS = 100_000
 FIRST_DRAWS = 500
 FIRST_TUNE = 200
+_SECONDS_PER_ROUND = 1.0
 _GROWTH = (1.25, 3.0)
 _STILL_WARMING_RHAT = 1.2
 
@@ -55,7 +60,7 @@ class FastChains:
 
     def __init__(self, assembly: Assembly, chains: int, seed: Any, cores: int) -> None:
         self.assembly, self.chains, self._cores = assembly, chains, cores
-        plan = Plan(assembly)
+        plan, self._batches = Plan(assembly), 1
         streams = np.random.SeedSequence(seed).spawn(math.ceil(chains / PAIR))
         self.slots, self.pairs = plan.slots, [plan.start(stream) for stream in streams]
         self._confounding = {
@@ -103,24 +108,23 @@ class FastChains:
         return Batch(assembly, scalars, np.hstack(fixed), values, latents)
 
     def tune(self, iterations: int, report: Callable[[float], None]) -> None:
-        self._run(0, iterations, None, report)
+        for _ in self._rounds(0, iterations, None, report):
+            pass
 
-    def extend(self, store: Store, draws: int, report: Callable[[float], None]) -> None:
-        """Sample until the store has `draws` per chain."""
+    def extend(self, store: Store, draws: int, report: Callable[[float], None]) -> Iterator[int]:
+        """Sample until the store has `draws` per chain, yielding how many all have now and then."""
         first = store.draws
         store.make_room(draws, self.batch(self.pairs[0], 0, 1, np.random.default_rng(0)))
-        self._run(first, draws, store, report)
+        return self._rounds(first, draws, store, report)
 
-    def _run(
+    def _rounds(
         self, start: int, stop: int, store: Store | None, report: Callable[[float], None]
-    ) -> None:
-        abandoned = threading.Event()
+    ) -> Iterator[int]:
+        """Rounds are whole batches, so their length, which follows the clock, changes no draw."""
 
-        def run_pair(number: int) -> None:
+        def run_pair(number: int, start: int, stop: int) -> None:
             pair = self.pairs[number]
             for first in range(start, stop, pair.batch):
-                if abandoned.is_set():
-                    return
                 size = min(pair.batch, stop - first)
                 pair.advance(size, tuning=store is None)
                 if store is not None:
@@ -129,10 +133,15 @@ class FastChains:
                 report(size / len(self.pairs))
 
         with ThreadPoolExecutor(min(self._cores, len(self.pairs))) as threads:
-            try:
-                list(threads.map(run_pair, range(len(self.pairs))))
-            finally:
-                abandoned.set()  # so that Ctrl-C does not wait for the chains to finish
+            while start < stop:
+                end, began = (
+                    min(stop, start + self._batches * self.pairs[0].batch),
+                    time.monotonic(),
+                )
+                list(threads.map(partial(run_pair, start=start, stop=end), range(len(self.pairs))))
+                pace = (end - start) / self.pairs[0].batch / max(time.monotonic() - began, 1e-3)
+                self._batches = max(1, int(pace * _SECONDS_PER_ROUND))
+                yield (start := end)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +161,7 @@ class Run:
     store: Store
     check: Check
     settings: Settings
-    warm_up: int = 0
+    warm_up: int | None = None
     chains: FastChains | None = None
     idata: xr.DataTree | None = None
 
@@ -160,8 +169,23 @@ class Run:
         return vars(self) | {"chains": None}
 
 
-def sample_fast(assembly: Assembly, settings: Settings, earlier: Run | None = None) -> Run:
+class Keeper(Protocol):
+    """Keeps the draws so far."""
+
+    def is_due(self) -> bool: ...
+
+    def write(self, run: Run) -> None: ...
+
+
+def sample_fast(
+    assembly: Assembly, settings: Settings, earlier: Run | None = None, keeper: Keeper | None = None
+) -> Run:
     """Sample to `settings.draws`, or without it on, geometrically, until converged."""
+    if earlier and _is_finished(earlier.check, settings):
+        return earlier
+    require_memory(
+        least_bytes(assembly, settings.chains), "This fit", "Use fewer lines or markers."
+    )
     with progress_bar(settings.progress) as stage:
         stage("Preparing", None)
         store = earlier.store.copy() if earlier else Store(assembly, *settings.storage)
@@ -171,23 +195,59 @@ def sample_fast(assembly: Assembly, settings: Settings, earlier: Run | None = No
             chains = FastChains(assembly, settings.chains, seed, settings.cores)
             tune = max(FIRST_TUNE, chains.warm_up) if tune is None else tune
             chains.tune(tune, stage("Warming up", tune))
-        assert tune is not None
         status, length = "Sampling", min(FIRST_DRAWS, settings.max_draws)
         if earlier:
             length = max(length, next_length(earlier.check, settings.max_draws))
         length = settings.draws or length
-        while True:
-            chains.extend(store, length, stage(status, length, store.draws))
-            check = judge(store)
-            if settings.draws or check.long_enough or length >= settings.max_draws:
-                return Run(store, check, settings, tune, chains)
-            worst = check.shortfall.idxmax()
-            status = f"Sampling for {worst} (ESS {check.table.loc[worst, 'ess_bulk']:.0f})"
-            if settings.tune is None and check.table["r_hat"].max() > _STILL_WARMING_RHAT:
-                # The draws still show where the chains began, so they count as warm-up.
-                chains.tune(length // 2, stage("Warming up further", length // 2))
-                store, tune = Store(assembly, *settings.storage), tune + length + length // 2
-            length = next_length(check, settings.max_draws)
+        with deferred_interrupt() as interrupted:
+            while True:
+                for made in chains.extend(store, length, stage(status, length, store.draws)):
+                    if interrupted.is_set():
+                        store.cut(made)
+                        break
+                    if keeper and keeper.is_due():
+                        (so_far := store.copy()).cut(made)
+                        keeper.write(Run(so_far, judge(so_far), settings, tune))
+                check = judge(store)
+                if interrupted.is_set() or _is_finished(check, settings):
+                    break
+                worst = check.shortfall.idxmax()
+                status = f"Sampling for {worst} (ESS {check.table.loc[worst, 'ess_bulk']:.0f})"
+                if settings.tune is None and check.table["r_hat"].max() > _STILL_WARMING_RHAT:
+                    # The draws still show where the chains began, so they count as warm-up.
+                    chains.tune(length // 2, stage("Warming up further", length // 2))
+                    store, tune = Store(assembly, *settings.storage), (tune or 0) + length * 3 // 2
+                length = next_length(check, settings.max_draws)
+    run = Run(store, replace(check, interrupted=interrupted.is_set()), settings, tune, chains)
+    if keeper:
+        keeper.write(run)
+    return run
+
+
+def _is_finished(check: Check, settings: Settings) -> bool:
+    if settings.draws:
+        return check.draws >= settings.draws
+    return check.long_enough or check.draws >= settings.max_draws
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Yield an event that the first Ctrl-C sets, in place of raising. The second raises."""
+    interrupted = threading.Event()
+    is_ours = threading.current_thread() is threading.main_thread()
+    if not (is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler):
+        yield interrupted
+        return
+
+    def defer(*_: Any) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def next_length(check: Check, most: int) -> int:

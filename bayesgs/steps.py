@@ -15,9 +15,10 @@ from pytensor.graph.traversal import ancestors
 
 from bayesgs.assembly import Assembly
 from bayesgs.errors import ModelError, preview, tell
+from bayesgs.models.distributions import UNCOMPILED
 from bayesgs.models.effect import Effect
 from bayesgs.models.fingerprint import fingerprint
-from bayesgs.models.parameters import UNCOMPILED, Parameter
+from bayesgs.models.parameters import Parameter
 from bayesgs.samplers.chains import Pair
 from bayesgs.samplers.hyperprior import Coordinate
 from bayesgs.samplers.noise import NoiseBlock
@@ -65,7 +66,9 @@ def _untouched(
         )
 
     def is_same(name: str) -> bool:
-        return name in model and name in original and _same(model[name], original[name])
+        if name not in model or name not in original:
+            return False
+        return len({_outline(assembly, own, name) for own in (model, original)}) == 1
 
     new = [rv for rv in model.basic_RVs if rv is not observed and not is_same(rv.name)]
     intact = {rv.name for rv in model.free_RVs} - _free_ancestors(model, new + model.potentials)
@@ -89,14 +92,23 @@ def _untouched(
             "Give them priors with Fixed(formula, prior=...)."
         )
     candidates = [assembly.parameters[0], *(p for effect in effects for p in effect.parameters)]
-    parameters = [p for p in candidates if p.variable in intact]
-    held = [p for p in assembly.parameters if p not in parameters]
-    parameters = [p for p in parameters if not any(other.per is p for other in held)]
+    sources = {
+        p: _free_ancestors(model, [model[p.name]]) for p in assembly.parameters if p.name in model
+    }
+    parameters = [p for p in candidates if p.variable in intact & sources.get(p, set())]
+    while driving := [
+        p
+        for p in parameters
+        if any(p.variable in own for other, own in sources.items() if other not in parameters)
+    ]:
+        parameters = [p for p in parameters if p not in driving]
     return effects, parameters, sorted({*names, *flat, *(p.variable for p in parameters)})
 
 
-def _same(one: Any, other: Any) -> bool:
-    return fingerprint(one) == fingerprint(other)
+def _outline(assembly: Assembly, model: pm.Model, name: str) -> str:
+    """Digest a variable's distribution, with the other parameters as names only."""
+    others = [p.name for p in assembly.parameters if p.name != name and p.name in model]
+    return fingerprint(model[name], {model[other]: other.encode() for other in others})
 
 
 class FastStep(BlockedStep):
@@ -121,7 +133,7 @@ class FastStep(BlockedStep):
         mean, sd = observed.owner.op.dist_params(observed.owner)
         wanted = {"(y)": model.rvs_to_values[observed], "(mean)": mean, "(sd)": sd}
         names = [f"{e.name}_{part}" for e in effects for part in ("value", "effect", "scale")]
-        names += [p.variable for p in assembly.parameters if not p.is_fixed]
+        names += [parameter.name for parameter in assembly.parameters]
         names += [assembly.parts[0].fixed.intercept, *assembly.fixed_labels]
         wanted |= {name: model[name] for name in names if name in model}
         self._wanted, self._inputs = list(wanted), [variable.name for variable in model.value_vars]
@@ -140,7 +152,7 @@ class FastStep(BlockedStep):
         return self.__dict__ | {"_pair": None}
 
     def reset_tuning(self) -> None:
-        self._pair = None
+        self._pair, self.tune = None, True
 
     def _chains(self) -> Pair:
         if self._pair is None or self._pair[0] is not self.rng:  # each chain brings its generator
@@ -160,9 +172,6 @@ class FastStep(BlockedStep):
         """Return the wanted variables and parameters, and the response less what is not ours."""
         outputs = self._reader(*(point[name] for name in self._inputs))
         read, part = dict(zip(self._wanted, outputs, strict=True)), self._assembly.parts[0]
-        for p in self._assembly.parameters:
-            if p.is_fixed or p.variable in read:
-                read[p.name] = p.value(read.get(p.variable), read)
         fixed = np.hstack([read[name] for name in (part.fixed.intercept, *part.fixed.labels)])
         ours = part.context.regression.design @ fixed[: part.fixed.flat] + self._sum(read)
         if not np.allclose(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesgs.assembly import Assembly
+from bayesgs.memory import require_memory
 from bayesgs.models.effect import BoundTerm
 from bayesgs.models.movers import DIVERGENCES
 from bayesgs.samplers.chains import Draws
@@ -60,6 +61,16 @@ class Shelf:
             for name, draws in self.arrays.items()
             if names is None or name in names
         }
+
+
+def least_bytes(assembly: Assembly, chains: int) -> float:
+    """Return about what a fit takes however small its budget."""
+    values = sum(math.prod(effect.shape) for effect in assembly.effects)
+    lines = sum(
+        len(part.section.breeding.lines) for part in assembly.parts if part.section.breeding
+    )
+    kept = 8 * chains * (_FEWEST_VALUES * values + _FEWEST_JUDGED * lines)
+    return kept + sum(effect.working_bytes(chains) for effect in assembly.effects)
 
 
 def _stride(draws: int, stride: int, most: float) -> int:
@@ -142,6 +153,25 @@ class Store:
         shared = [self.assembly, *(x for shelf in shelves for x in shelf.arrays.values())]
         return copy.deepcopy(self, {id(thing): thing for thing in shared})
 
+    def cut(self, draws: int) -> None:
+        """Give up the room that was made beyond so many draws."""
+        for shelf in (self.scalars, self.values, self.judged, *self.latents):
+            shelf.arrays = {k: x[:, : -(-draws // shelf.stride)] for k, x in shelf.arrays.items()}
+        self.draws = draws
+
+    def thinned(self, least: int) -> "Store":
+        """Return a store that keeps no fewer than so many draws of each vector, in all."""
+        other = self.copy()
+        stride = 2 ** max(0, math.floor(math.log2(self.chains * self.draws / least)))
+        other.latent_stride = max(stride, self.latent_stride)
+        for shelf in (other.values, other.judged, *other.latents):
+            step = max(stride // shelf.stride, 1)
+            shelf.arrays, shelf.stride = (
+                {k: x[:, ::step] for k, x in shelf.arrays.items()},
+                shelf.stride * step,
+            )
+        return other
+
     def make_room(self, draws: int, example: Batch) -> None:
         """Prepare for `draws` per chain in all, shaped like the example's."""
         budget = self._budget / self.chains
@@ -159,6 +189,9 @@ class Store:
         left = max(budget * 7 / 8 - value_bytes * -(-draws // stride), budget * 3 / 8)
         most_latents = max(left / latent_bytes, _FEWEST_LATENTS)
         self.latent_stride = _stride(draws, max(self.latent_stride, stride), most_latents)
+        needed = sum(x[0].nbytes for x in example.scalars.values()) * draws
+        needed += value_bytes * draws / stride + latent_bytes * draws / self.latent_stride
+        require_memory(self.chains * needed, "Storing these draws", "Lower memory_mb or the draws.")
         self.scalars.make_room(draws, 1, example.scalars)
         self.values.make_room(draws, stride, example.values)
         for shelf, latent in zip(self.latents, example.latents, strict=True):

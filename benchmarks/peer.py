@@ -81,6 +81,17 @@ def predict_folds(method: str, centred: np.ndarray, y: np.ndarray) -> tuple[np.n
         return np.fromfile(Path(folder, "predicted.bin")).reshape(y.shape, order="F"), seconds
 
 
+def sweep_seconds(method: str, chunks: Iterator[np.ndarray], y: np.ndarray) -> float:
+    """Return the time of one of BGLR's iterations, given lines × markers a few at a time."""
+    with _folder(y=y) as folder:
+        markers = 0
+        with Path(folder, "x.bin").open("wb") as file:
+            for centred in chunks:
+                centred.T.tofile(file)
+                markers += centred.shape[1]
+        return _seconds("sweeps.R", folder, method, len(y), markers)
+
+
 @contextmanager
 def _folder(**arrays: np.ndarray) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:

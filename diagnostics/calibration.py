@@ -118,7 +118,12 @@ def main(replicates, kinds):
         table = result.summary(studies=len(TERMS + TRIALS))
         distance = (table[["shift", "width"]].max(axis=1) / table.band).max()
         shown = [table.coverage.filter(regex=x).mean() for x in ("^h2", "first br", "last br")]
-        cells = [kind, str(len(table)), f"{result.converged.mean():.1%}", f"{distance:.2f}"]
+        cells = [
+            kind,
+            str(len(table)),
+            f"{result.converged.mean():.1%}" * (kind not in TRIALS),
+            f"{distance:.2f}",
+        ]
         cells += [f"{share:.1%}" for share in shown]
         cells += [f"{table.lowest.iloc[0]:.1%} to {table.highest.iloc[0]:.1%}"]
         cells += ["yes" if table.inside.all() else "no: " + ", ".join(table.index[~table.inside])]

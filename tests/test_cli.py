@@ -72,6 +72,8 @@ def test_a_second_fit_leaves_no_stale_table_and_spares_other_files(run, tmp_path
         "heritability.csv",
         "parameters.csv",
         "model.txt",
+        "report.html",
+        "fit.nc",
         "notes.txt",
     }
     assert f"{(DATA.env == 'wet').sum()} records" in (tmp_path / "out" / "model.txt").read_text()

@@ -125,3 +125,19 @@ def test_step_methods_refuse_edits_that_they_cannot_honour():
     assert not any(variable.name.startswith("gblup") for variable in step.vars)
     with pytest.raises(gs.ModelError, match="does not come from"):
         gs.step_methods(pm.Model())
+
+
+@pytest.mark.filterwarnings("ignore:PyMC's own")
+def test_step_methods_leave_only_what_an_edit_of_a_prior_bears_on():
+    declared = gs.Model(DATA, "y", [gs.Fixed("env"), term("BayesC", FRAME)]).to_pymc()
+    for edit, left in (
+        ({"bayesc_pi": 0.1}, set()),
+        ({"residual_variance": 5.0}, {"residual_sd_log__"}),
+        ({"bayesc_sd": 0.7 * declared["residual_sd"]}, {"residual_sd_log__"}),
+    ):
+        edited = pm.do(declared, edit)
+        (step,) = gs.step_methods(edited)
+        assert {x.name for x in edited.value_vars} - {x.name for x in step.vars} == left
+        assert step.step(edited.initial_point())[0]["bayesc_z"].any()
+    held = pm.do(declared, {"residual_variance": 5.0})["y"].owner.inputs[-1]
+    np.testing.assert_allclose(held.eval(mode="FAST_COMPILE"), 5**0.5)

@@ -43,7 +43,7 @@ def test_dosages_have_the_ratio_and_the_correlations_asked_for(monkeypatch):
         trait_correlation=-0.8,
         seed=1,
     )
-    calls = made.genotypes.calls
+    calls = made.genotypes.calls.take()
     np.testing.assert_allclose(
         np.bincount(calls.ravel()) / calls.size, [0.25, 0.5, 0.25], atol=0.01
     )
@@ -51,7 +51,7 @@ def test_dosages_have_the_ratio_and_the_correlations_asked_for(monkeypatch):
     assert np.abs(linked[99::100]).max() < 0.1 < 0.7 < np.delete(linked, [99, 199, 299]).min()
     assert made.effects.corr().iloc[0, 1] == pytest.approx(-0.8, abs=0.08)
     assert (made.phenotypes.y1 - made.true_values.y1).var() == pytest.approx(0.7, abs=0.1)
-    related = np.corrcoef(gs.simulate(20, 5000, relatedness=0.8, seed=1).genotypes.calls)
+    related = np.corrcoef(gs.simulate(20, 5000, relatedness=0.8, seed=1).genotypes.calls.take())
     assert np.diag(related, 1).min() > 0.6 > 0.1 > related[0, -1]
 
 

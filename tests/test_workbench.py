@@ -176,3 +176,21 @@ def test_a_record_that_alone_sets_a_fixed_effect_is_not_scored():
         estimate = model(term("GBLUP", FRAME), data=data).fit(seed=1).loo()
     assert 3 not in estimate.elpd_i["record"]
     assert np.isfinite(estimate.elpd)
+
+
+def test_unusual_priors_print_or_are_refused():
+    truncated = pm.Truncated.dist(pm.Gamma.dist(2, 1), upper=2)
+    assert "Gamma(2, scale=1) truncated from -inf to 2" in str(
+        model(term("GBLUP", FRAME, sd=truncated))
+    )
+    mixture = pm.Mixture.dist([0.5, 0.5], [pm.HalfNormal.dist(1), pm.Gamma.dist(3, 1)])
+    assert "gblup_sd ~ " in str(model(term("GBLUP", FRAME, sd=mixture)))
+    with pytest.raises(gs.ModelError, match="single points"):
+        model(term("GBLUP", FRAME, sd=pm.Censored.dist(pm.HalfNormal.dist(1), None, 0.2)))
+    with pytest.raises(gs.ModelError, match="improper"):
+        model(term("GBLUP", FRAME, sd=pm.HalfFlat.dist())).prior_predictive()
+
+
+def test_leave_one_out_at_fixed_variances_is_exact():
+    own = model(term("GBLUP", FRAME, variance=0.5), residual=gs.Residual(variance=1))
+    assert own.fit(50, seed=1).loo().elpd == pytest.approx(own.fit(50, seed=2).loo().elpd)

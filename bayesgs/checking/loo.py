@@ -105,6 +105,8 @@ def _estimate(own: Pointwise, usable: np.ndarray, whose: str = "") -> Any:
     import arviz_stats
 
     log_density, dims = own.log_density[..., usable], ("chain", "draw", "record")
+    # Where nothing is left to sample, the densities are exact, but ArviZ needs a tail to fit.
+    log_density = log_density + 1e-9 * np.random.default_rng(0).random((*log_density.shape[:2], 1))
     sample = log_density[..., :: -(-usable.sum() // _RECORDS_FOR_EFFICIENCY)]
     efficiency = array_stats.ess(np.moveaxis(sample, -1, 0), method="mean", relative=True)
     data = xr.Dataset({"y": (dims, log_density)}, {"record": np.flatnonzero(usable)})

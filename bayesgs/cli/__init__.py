@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 
 from bayesgs.cli.cv import cv
 from bayesgs.cli.fit import fit
+from bayesgs.cli.predict import predict
 from bayesgs.cli.simulate import simulate
 from bayesgs.errors import BayesGSError, BayesGSWarning, ConvergenceWarning
 
@@ -17,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for command in (fit, cv, simulate):
+for command in (fit, predict, cv, simulate):
     app.command(command)
 
 

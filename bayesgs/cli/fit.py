@@ -6,7 +6,7 @@ from typing import Any, Literal
 import bayesgs as gs
 from bayesgs.cli.problem import Problem
 
-NOT_CONVERGED = 3
+NOT_CONVERGED, INTERRUPTED = 3, 130
 
 
 def fit(
@@ -22,10 +22,12 @@ def fit(
     chains: int = 4,
     cores: int | None = None,
     sampler: Literal["auto", "pymc"] = "auto",
+    memory_mb: float | None = None,
+    checkpoint: Path | None = None,
     no_report: bool = False,
     quiet: bool = False,
 ) -> int:
-    """Fit a model, print a summary, and write tables of results and a report.
+    """Fit a model, print a summary, and write tables, a report and the fit itself.
 
     The exit status is 0 on success, 1 for bad input, and 3 if the chains reached their cap without
     converging.
@@ -52,6 +54,10 @@ def fit(
         By default all.
     sampler
         "pymc" samples the model with plain PyMC, which is far slower.
+    memory_mb
+        The budget for stored draws. By default 512.
+    checkpoint
+        A file that keeps the draws so far. The same command then goes on from it.
     no_report
         Do not write report.html, which takes a few seconds.
     quiet
@@ -63,7 +69,8 @@ def fit(
     problem.check([kind])
     folder.check_folder(out, problem.files, outputs.FILES)
     built = problem.build(kind)
-    cap: dict[str, Any] = {} if max_draws is None else {"max_draws": max_draws}
+    given = {"max_draws": max_draws, "memory_mb": memory_mb, "checkpoint": checkpoint}
+    cap: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if reml:
         result = built.fit_reml()
     else:
@@ -74,4 +81,6 @@ def fit(
         report = outputs.write(result, out, not no_report)
     if not quiet or not result.converged:
         print(report)
+    if getattr(result, "is_sampled", False) and result.check().interrupted:
+        return INTERRUPTED
     return 0 if result.converged or draws is not None else NOT_CONVERGED

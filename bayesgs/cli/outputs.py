@@ -1,11 +1,12 @@
 """A fit's tables, as files."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesgs.cli.folder import as_text, save
+from bayesgs.cli.folder import save
 
 if TYPE_CHECKING:
     from bayesgs.fit import Fit
@@ -30,13 +31,16 @@ FILES = (
     "ungenotyped.csv",
     "model.txt",
     "report.html",
+    "filtered.csv",
+    "fit.nc",
 )
 _TOP_LINES = 5
+_SAVED_VECTORS = 1000
 
 
 def write(fit: "Fit", folder: Path, report: bool) -> str:
     """Write the results, and return a short summary of them."""
-    model, breeding_values = fit.model, _ranked(fit.breeding_values())
+    model, breeding_values = fit.model, ranked(fit.breeding_values())
     tables = {
         "breeding_values.csv": breeding_values,
         "predictions.csv": fit.predict(),
@@ -47,7 +51,7 @@ def write(fit: "Fit", folder: Path, report: bool) -> str:
     if len(model.environments) > 1:
         tables["heritability_entry_mean.csv"] = fit.heritability("entry_mean")
         if model.env in model.factors:
-            tables["breeding_values_by_env.csv"] = _ranked(fit.breeding_values(by="env"))
+            tables["breeding_values_by_env.csv"] = ranked(fit.breeding_values(by="env"))
             tables["heritability_by_env.csv"] = fit.heritability(by="env")
             tables["genetic_correlations_by_env.csv"] = fit.genetic_correlations("env")
     if len(model.traits) > 1:
@@ -70,27 +74,35 @@ def write(fit: "Fit", folder: Path, report: bool) -> str:
     if model.ungenotyped:
         tables["ungenotyped.csv"] = pd.DataFrame(index=pd.Index(model.ungenotyped, name="line"))
 
-    texts = {"model.txt": f"{model}\n\n{fit.verdict}\nSeed: {fit.seed}\n"}
+    sources = (getattr(term.source, "removed", None) for term in model.terms)
+    if (removed := next((x for x in sources if x is not None), None)) is not None:
+        tables["filtered.csv"] = removed
+    texts: dict[str, Any] = {"fit.nc": partial(fit.save, vectors=_SAVED_VECTORS)}
+    texts |= {"model.txt": f"{model}\n\n{fit.verdict}\nSeed: {fit.seed}\n"}
     if report:
         from bayesgs.display.report import report_html
 
         texts["report.html"] = report_html(fit)
     written = save({**tables, **texts}, folder, FILES)
+    return f"{fit}\n\n{highest(breeding_values)}\n\n{written}"
+
+
+def highest(breeding_values: pd.DataFrame) -> str:
     several = "trait" in breeding_values.index.names
     best = breeding_values.groupby("trait", sort=False) if several else breeding_values
     shown = best.head(_TOP_LINES).to_string(float_format="{:.4g}".format, index_names=False)
-    return f"{fit}\n\nHighest breeding values:\n{shown}\n\n{written}"
+    return f"Highest breeding values:\n{shown}"
 
 
 def write_baseline(fit: "IBCFFit", folder: Path) -> str:
     similarities = fit.similarities()
-    similarities.columns = [as_text(label) for label in _joined(similarities.columns)]
+    similarities.columns = _joined(similarities.columns)
     tables = {"predictions.csv": fit.predict(fit.model.cells()), "similarities.csv": similarities}
     written = save({**tables, "model.txt": f"{fit.model}\n"}, folder, FILES)
     return f"{fit.model}\n\n{written}"
 
 
-def _ranked(table: pd.DataFrame) -> pd.DataFrame:
+def ranked(table: pd.DataFrame) -> pd.DataFrame:
     """Put the highest first within each environment and trait."""
     groups = pd.factorize(_joined(table.index.droplevel(0)))[0] if table.index.nlevels > 1 else 0
     order = table.assign(group=groups).reset_index(drop=True)

@@ -11,24 +11,31 @@ from typing import Any, Literal
 from cyclopts import Parameter
 
 import bayesgs as gs
+from bayesgs.cli.markers import Sources
 from bayesgs.errors import ModelError, tell
 
 
 @Parameter(name="*")
 @dataclass(kw_only=True)
-class Problem:
+class Problem(Sources):
     """The data and the model.
 
     Parameters
     ----------
     phenotypes
-        A delimited table with one row per record.
+        A table of records: delimited text, or a workbook.
     trait
         The column to analyse. Repeat it, or use commas, for several traits.
-    genotypes
-        A delimited table of dosages, with lines in rows and markers in columns.
-    kinship
-        A relationship matrix, for GBLUP, in place of genotypes.
+    wide
+        The traits have a column for each environment, as in yield_north.
+    sheet
+        Of the phenotypes' workbook. By default the first that is not empty.
+    map
+        A table of marker, chromosome and position, in place of the genotypes' own.
+    maf
+        Leave out markers with a smaller minor allele frequency.
+    call_rate
+        Leave out markers with a smaller share of calls.
     model
         "gxe" adds genotype by environment interaction to GBLUP. "multitrait" does so with variances
         that the traits share. Without genotypes or a kinship, lines are independent.
@@ -63,14 +70,15 @@ class Problem:
         The phenotypes' decimal mark, where the file does not show it.
     missing
         A further code for a missing phenotype, as in --missing=-1. May be repeated.
-    encoding
-        The files' encoding, if it is not UTF-8.
     """
 
     phenotypes: Path
     trait: list[str]
-    genotypes: Path | None = None
-    kinship: Path | None = None
+    wide: bool = False
+    sheet: str | None = None
+    map: Path | None = None
+    maf: float = 0.0
+    call_rate: float = 0.0
     model: Literal["gxe", "multitrait"] | None = None
     by: list[str] | None = None
     residual: str | None = None
@@ -86,11 +94,10 @@ class Problem:
     similarity: Literal["pearson", "mtme"] = "pearson"
     decimal: Literal[".", ","] | None = None
     missing: list[str] | None = None
-    encoding: str | None = None
 
     @property
     def files(self) -> list[Path | None]:
-        return [self.phenotypes, self.genotypes, self.kinship]
+        return [self.phenotypes, self.genotypes, self.kinship, self.map]
 
     def check(self, methods: list[Any]) -> None:
         """Refuse options that do not go together, before any file is read."""
@@ -120,15 +127,18 @@ class Problem:
         from bayesgs.cli.inputs import select
 
         options: Any = {
-            name: getattr(self, name) for name in ("line", "decimal", "missing", "encoding")
+            name: getattr(self, name)
+            for name in ("line", "decimal", "missing", "sheet", "encoding")
         }
+        if self.wide:
+            options["wide"] = [name.strip() for given in self.trait for name in given.split(",")]
         return select(gs.read_phenotypes(self.phenotypes, **options), self.where or [])
 
     @cached_property
     def _source(self) -> Any:
         if self.kinship is not None:
-            return gs.read_kinship(self.kinship, encoding=self.encoding)
-        return self.genotypes and gs.read_genotypes(self.genotypes, encoding=self.encoding)
+            return self.read_kinship()
+        return self.read_genotypes(self.map, maf=self.maf, call_rate=self.call_rate)
 
     def build(self, method: Any) -> Any:
         """Return the model that has this method, or IBCF."""

@@ -85,7 +85,7 @@ def simulate(
 
 def _dosage_table(genotypes: Any) -> bytes:
     """Lay out single digits as bytes, which is a hundred times as fast as formatting them."""
-    cells = (genotypes.calls.astype("<u2") + ord("0")) << 8 | ord(",")
+    cells = (genotypes.calls.take().astype("<u2", order="C") + ord("0")) << 8 | ord(",")
     rows = (
         f"\n{line}".encode() + row.tobytes()
         for line, row in zip(genotypes.lines, cells, strict=True)

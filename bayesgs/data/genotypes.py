@@ -1,49 +1,22 @@
-"""Marker genotypes, at one byte a call."""
+"""Marker genotypes."""
 
 from collections.abc import Iterator
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bayesgs.data.calls import MISSING, Calls, as_floats, encode, is_missing, join, marker_chunks
 from bayesgs.data.labels import as_labels, match_column, unique_labels
-from bayesgs.errors import DataError, preview
+from bayesgs.data.maps import checked_alleles, checked_map
+from bayesgs.errors import DataError, preview, tell, whole_number
+from bayesgs.memory import require_memory
 
-MISSING = np.iinfo(np.int8).min
-MISSING_CODES = (-9, -99, -999, -9999, 99, 999, 9999)
 _LARGEST_USUAL_DOSAGE = 6
 _LARGEST_PLOIDY = 12
 _POOR_CALL_RATE = 0.2
-_CALLS_PER_CHUNK = 2**21
-
-
-def encode(dosages: np.ndarray) -> np.ndarray:
-    """Return float dosages as int8 if they are whole and small, else as float32.
-
-    NaN and the usual numeric codes for a missing call become `MISSING` in int8, NaN in float32.
-    """
-    missing = np.isnan(dosages) | np.isin(dosages, MISSING_CODES)
-    called = np.where(missing, 0, dosages)
-    if ((np.abs(called) < 64) & (called == np.round(called))).all():
-        return np.where(missing, MISSING, called).astype(np.int8)
-    return np.where(missing, np.nan, called).astype(np.float32)
-
-
-def join(parts: list[np.ndarray], axis: int) -> np.ndarray:
-    """Concatenate encoded parts, in float32 if any of them needs it."""
-    if any(part.dtype != np.int8 for part in parts):
-        parts = [np.where(is_missing(part), np.float32("nan"), part) for part in parts]
-    return np.concatenate(parts, axis)
-
-
-def is_missing(calls: np.ndarray) -> np.ndarray:
-    return calls == MISSING if calls.dtype == np.int8 else np.isnan(calls)
-
-
-def _chunks(lines: int, markers: int) -> Iterator[slice]:
-    width = max(256, _CALLS_PER_CHUNK // lines)
-    return (slice(first, first + width) for first in range(0, markers, width))
 
 
 class Genotypes:
@@ -58,17 +31,32 @@ class Genotypes:
         Lines in rows and markers in columns. The IDs are the index, or a column called "line".
         Any linear coding will do: 0/1/2, −1/0/1, 0/1, or fractional dosages.
     ploidy
-        Matters only for the scale of `kinship`. By default it is the span of the codes, so 1 for
-        presence and absence, and 2 for 0/1/2 and for −1/0/1.
+        By default the span of the codes, so 1 for presence and absence, and 2 for 0/1/2 and for
+        −1/0/1. It sets the scale of `kinship`, and allele frequencies.
+    map
+        A table of chromosome and position, by marker.
+    alleles
+        A table by marker, with the allele that dosages count in the column "counted", and the
+        other in "other". With these, flipped alleles in later genotypes are corrected.
 
     Attributes
     ----------
     lines, markers : pandas.Index
-    calls : numpy.ndarray
-        Read-only. int8 with −128 for missing, or float32 with NaN if any dosage is fractional.
+    map, alleles : pandas.DataFrame or None
+    removed : pandas.DataFrame or None
+        After `filter`, the kind, name and reason of each marker and line that went.
     """
 
-    def __init__(self, frame: pd.DataFrame, ploidy: int | None = None) -> None:
+    removed: pd.DataFrame | None = None
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        ploidy: int | None = None,
+        *,
+        map: pd.DataFrame | None = None,
+        alleles: pd.DataFrame | None = None,
+    ) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise DataError(
                 "Genotypes must be a DataFrame with line IDs as its index, or come from "
@@ -76,90 +64,111 @@ class Genotypes:
             )
         if (column := match_column(frame.columns, "line")) is not None:
             frame = frame.set_index(column)
-        if frame.empty:
-            raise DataError("The genotypes have no lines or no markers.")
-        parts = [encode(_dosages(frame.iloc[:, chunk])) for chunk in _chunks(*frame.shape)]
-        self._adopt(join(parts, axis=1), frame.index, frame.columns, ploidy)
+        blocks = (encode(_dosages(frame.iloc[:, at])).T for at in marker_chunks(*frame.shape))
+        self._adopt(Calls(blocks, len(frame)), frame.index, frame.columns, ploidy, map, alleles)
 
     @classmethod
-    def from_calls(cls, calls: np.ndarray, lines: Any, markers: Any, ploidy: int | None) -> Self:
-        """Take over calls as `encode` makes them."""
+    def from_calls(
+        cls,
+        calls: Calls,
+        lines: Any,
+        markers: Any,
+        ploidy: int | None,
+        map: Any = None,
+        alleles: Any = None,
+    ) -> Self:
         genotypes = cls.__new__(cls)
-        genotypes._adopt(calls, lines, markers, ploidy)
+        genotypes._adopt(calls, lines, markers, ploidy, map, alleles)
         return genotypes
 
-    def _adopt(self, calls: np.ndarray, lines: Any, markers: Any, ploidy: int | None) -> None:
+    def _adopt(
+        self, calls: Calls, lines: Any, markers: Any, ploidy: int | None, map: Any, alleles: Any
+    ) -> None:
+        if 0 in calls.shape:
+            raise DataError("The genotypes have no lines or no markers.")
+        ploidy = ploidy if ploidy is None else whole_number("ploidy", ploidy, 1)
         self.lines = unique_labels(lines, "line IDs of the genotypes").rename("line")
         self.markers = unique_labels(markers, "marker names").rename("marker")
+        self.map = None if map is None else checked_map(map, self.markers, complete=False)
+        self.alleles = None if alleles is None else checked_alleles(alleles, self.markers)
         self.calls = calls
         self._scan()
-        if self._highest == 9 and not ploidy and not self._count(_LARGEST_USUAL_DOSAGE, 9):
-            self._take_for_missing(9)
-        if self._lowest == -1 and self._highest >= 2 and not self._count(-1, 0):
-            if self._count(1, np.inf) < self._count(-2, 0) / 10:
-                raise DataError(
-                    f"Dosages run from −1 to {self._highest:g}. If they are coded −1/0/1, correct "
-                    f"markers {preview(self.markers[self._maxima > 1])}; else write NA for −1."
-                )
-            self._take_for_missing(-1)
-        if self.lines.equals(self.markers) and np.allclose(calls[0], calls[:, 0]):
+        if self.missing_calls == calls.shape[0] * calls.shape[1]:
+            raise DataError("Every call is missing.")
+        self._recognise_codes(ploidy)
+        if self.lines.equals(self.markers) and np.allclose(
+            calls.take(lines=slice(1)).ravel(), calls.take(slice(1)).ravel()
+        ):
             raise DataError(
                 "These genotypes have the same IDs on rows and columns, so they look like a "
                 "kinship. Give a kinship to GBLUP as a DataFrame (read_kinship, --kinship)."
             )
-        if not self.varies.any():
-            raise DataError("No marker varies among the genotyped lines.")
         strays = self.markers[self._maxima > max(ploidy or 0, _LARGEST_PLOIDY)]
         if 0 < len(strays) <= len(self.markers) / 4:
             raise DataError(
-                f"Columns {preview(strays)} hold values up to {self._highest:g}, unlike the other "
+                f"Columns {preview(strays)} hold values up to {self.highest:g}, unlike the other "
                 "markers. Remove them if they are not markers, or write missing calls as NA."
             )
-        calls.flags.writeable = False
         # −1/0/1 is centred on the heterozygote; other codings count alleles up from 0 or from 1.
-        self._origin = float(np.floor(self._lowest))
-        span = int(np.ceil(self._highest) - self._origin)
+        self.origin = float(np.floor(self.lowest))
+        span = int(np.ceil(self.highest) - self.origin)
         if ploidy is not None and ploidy < span:
             raise DataError(f"The dosages span {span}, which is more than ploidy={ploidy} allows.")
-        self.ploidy = ploidy or span
-        if ploidy is not None and self._origin >= 0 and self._highest <= ploidy:
-            self._origin = 0.0
+        self.ploidy = ploidy or max(span, 1)
+        if ploidy is not None and self.origin >= 0 and self.highest <= ploidy:
+            self.origin = 0.0
+
+    def _recognise_codes(self, ploidy: int | None) -> None:
+        if self.highest == 9 > (ploidy or 0) and not self._count(_LARGEST_USUAL_DOSAGE, 9):
+            self._take_for_missing(9)
+        if self.lowest == -1 and self.highest >= 2 and not self._count(-1, 0):
+            if self._count(1, np.inf) < self._count(-2, 0) / 10:
+                raise DataError(
+                    f"Dosages run from −1 to {self.highest:g}. If they are coded −1/0/1, correct "
+                    f"markers {preview(self.markers[self._maxima > 1])}; else write NA for −1."
+                )
+            self._take_for_missing(-1)
 
     def _count(self, above: float, below: float) -> int:
-        parts = (self.calls[:, chunk] for chunk in _chunks(*self.calls.shape))
-        return sum(int(np.count_nonzero((part > above) & (part < below))) for part in parts)
+        return sum(int(np.count_nonzero((x > above) & (x < below))) for _, x in self.calls.chunks())
 
     def _take_for_missing(self, code: int) -> None:
-        for chunk in _chunks(*self.calls.shape):
-            part = self.calls[:, chunk]
-            part[part == code] = MISSING if part.dtype == np.int8 else np.nan
+        missing = np.array(MISSING if self.calls.dtype == np.int8 else np.nan, self.calls.dtype)
+        self.calls = self.calls.mapped(lambda _, part: np.where(part == code, missing, part))
         self._scan()
 
     def _scan(self) -> None:
-        markers = len(self.markers)
-        self.means, called = np.empty(markers), np.empty(markers, int)
-        lowest, highest = np.empty(markers), np.empty(markers)
-        self.call_rates = np.zeros(len(self.lines))
-        for chunk in _chunks(*self.calls.shape):
-            part = self.calls[:, chunk]
+        (lines, markers), whole = self.calls.shape, self.calls.dtype == np.int8
+        self.means, called, lowest, highest = np.empty((4, markers))
+        absent = np.zeros(lines)
+        for chunk, part in self.calls.chunks():
             missing = is_missing(part)
-            self.call_rates += (~missing).sum(axis=1) / markers
-            called[chunk] = len(part) - missing.sum(axis=0)
-            sums = np.where(missing, 0, part).sum(axis=0, dtype=float)
+            absent += missing.sum(axis=1, dtype=np.int32)
+            called[chunk] = lines - missing.sum(axis=0, dtype=np.int32)
+            if whole:  # a missing call is the lowest byte, and one less than it is the highest
+                sums = part.sum(axis=0, dtype=np.int32) - MISSING * (lines - called[chunk])
+                lowest[chunk], highest[chunk] = (part - 1).min(axis=0) + 1.0, part.max(axis=0)
+            else:
+                sums = np.nansum(part, axis=0, dtype=float)
+                lowest[chunk], highest[chunk] = np.fmin.reduce(part), np.fmax.reduce(part)
             self.means[chunk] = sums / np.maximum(called[chunk], 1)
-            top, bottom = (127, MISSING) if part.dtype == np.int8 else (np.inf, -np.inf)
-            lowest[chunk] = np.where(missing, top, part).min(axis=0)
-            highest[chunk] = np.where(missing, bottom, part).max(axis=0)
-        if (infinite := (lowest == -np.inf) | (highest == np.inf)).any():
+        if (infinite := np.isinf(lowest) | np.isinf(highest)).any():
             raise DataError(f"Infinite dosages at markers {preview(self.markers[infinite])}.")
-        self.varies = highest > lowest
-        self.missing_calls = int(self.calls.size - called.sum())
-        self._lowest, self._highest, self._maxima = lowest.min(), highest.max(), highest
+        lowest[called == 0], highest[called == 0] = np.inf, -np.inf
+        self.call_rates, self.marker_call_rates = 1 - absent / markers, called / lines
+        self.varies, self.missing_calls = highest > lowest, int(absent.sum())
+        self.lowest, self.highest, self._maxima = lowest.min(), highest.max(), highest
+
+    @property
+    def frequencies(self) -> pd.Series:
+        """Of each marker's counted allele."""
+        shares = pd.Series((self.means - self.origin) / self.ploidy, self.markers)
+        return shares.where(self.marker_call_rates > 0)
 
     @cached_property
     def heterozygosity(self) -> float:
         """The sum over markers of ploidy·p·(1 − p), by which VanRaden's kinship is divided."""
-        frequencies = (self.means[self.varies] - self._origin) / self.ploidy
+        frequencies = self.frequencies.to_numpy()[self.varies]
         return float(self.ploidy * np.sum(frequencies * (1 - frequencies)))
 
     def notes(self) -> list[str]:
@@ -168,7 +177,7 @@ class Genotypes:
         if self.missing_calls:
             notes.append(
                 f"Missing calls imputed with their marker's mean: {self.missing_calls:,} "
-                f"({self.missing_calls / self.calls.size:.2%})."
+                f"({1 - self.call_rates.mean():.2%})."
             )
         if len(sparse := self.lines[self.call_rates < _POOR_CALL_RATE]):
             notes.append(
@@ -179,61 +188,112 @@ class Genotypes:
             notes.append(f"Constant markers left out: {constant:,} of {len(self.markers):,}.")
         return notes
 
+    def filter(
+        self, maf: float = 0.0, call_rate: float = 0.0, line_call_rate: float = 0.0
+    ) -> "Genotypes":
+        """Return the lines and markers that reach these thresholds, and say what went.
+
+        Parameters
+        ----------
+        maf, call_rate
+            A marker's minor allele frequency and share of calls, among the lines that stay.
+        line_call_rate
+            A line's share of calls.
+        """
+        given = {"maf": maf, "call_rate": call_rate, "line_call_rate": line_call_rate}
+        for (name, value), most in zip(given.items(), (0.5, 1, 1), strict=True):
+            if not (isinstance(value, Real) and 0 <= value <= most):
+                raise DataError(f"{name} must be a share from 0 to {most}; got {value!r}.")
+        poor = self.call_rates < line_call_rate - 1e-12
+        kept = self.subset(lines=np.flatnonzero(~poor)) if 0 < poor.sum() < len(poor) else self
+        sparse, shares = kept.marker_call_rates < call_rate - 1e-12, kept.frequencies.fillna(0)
+        rare = (np.minimum(shares, 1 - shares).to_numpy() < maf - 1e-12) & ~sparse
+        reasons = {
+            ("line", f"call rate under {line_call_rate:g}"): self.lines[poor],
+            ("marker", f"call rate under {call_rate:g}"): self.markers[sparse],
+            ("marker", f"MAF under {maf:g}"): self.markers[rare],
+        }
+        counts = [f"{len(x):,} {kind}s with {why}" for (kind, why), x in reasons.items() if len(x)]
+        if poor.all() or (sparse | rare).all():
+            raise DataError(f"The filters would leave nothing: there are {', '.join(counts)}.")
+        kept = kept.subset(np.flatnonzero(~(sparse | rare)))
+        rows = [(kind, name, why) for (kind, why), names in reasons.items() for name in names]
+        kept.removed = pd.DataFrame(rows, columns=["kind", "name", "reason"])
+        if counts:
+            left = f"{len(kept.lines):,} lines × {len(kept.markers):,} markers"
+            tell(f"Filtered out {', '.join(counts)}, which leaves {left}.")
+        return kept
+
     def chunks(self, rows: Any = slice(None)) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield (place, calls, means) for the markers that vary, a few at a time.
 
         `place` counts among those markers, and `calls` has the given rows.
         """
         columns = np.flatnonzero(self.varies)
-        for chunk in _chunks(len(self.lines), len(columns)):
-            wanted = columns[chunk]
-            calls = self.calls[rows, wanted[0] : wanted[-1] + 1]
-            if calls.shape[1] > len(wanted):
-                calls = calls[:, wanted - wanted[0]]
-            yield slice(chunk.start, chunk.start + len(wanted)), calls, self.means[wanted]
+        for chunk in marker_chunks(len(self.lines), len(columns)):
+            yield chunk, self.calls.take(columns[chunk], rows), self.means[columns[chunk]]
 
     def centred_chunks(
-        self,
-        rows: Any = slice(None),
+        self, rows: Any = slice(None), dtype: Any = float
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield (place, dosages less their marker's mean), in which a missing call is 0."""
         for place, calls, means in self.chunks(rows):
-            centred = calls - means
-            if self.missing_calls:
-                centred[is_missing(calls)] = 0
-            yield place, centred
+            yield place, centre(calls, means, dtype)
 
     def centred(self) -> np.ndarray:
         """Return all of `centred_chunks` as one float matrix."""
+        needed = 16 * len(self.lines) * int(self.varies.sum())
+        require_memory(needed, "A float copy of the genotypes", "Use fewer lines or markers.")
         return np.hstack([part for _, part in self.centred_chunks()])
 
-    def called(self) -> "Genotypes":
+    def usable(self) -> "Genotypes":
         """Return these genotypes without the lines that have no calls at all."""
-        kept = self.call_rates > 0
-        if kept.all():
-            return self
-        return self.from_calls(self.calls[kept], self.lines[kept], self.markers, self.ploidy)
+        if not self.varies.any():
+            raise DataError("No marker varies among the genotyped lines.")
+        return self if self.call_rates.all() else self.subset(lines=np.flatnonzero(self.call_rates))
 
-    def subset(self, markers: np.ndarray) -> "Genotypes":
-        """Return these genotypes at the markers in some places."""
-        return self.from_calls(
-            self.calls[:, markers], self.lines, self.markers[markers], self.ploidy
+    def subset(self, markers: Any = None, lines: Any = None) -> "Genotypes":
+        """Return these genotypes at the markers and lines in some places."""
+        markers = np.arange(len(self.markers)) if markers is None else markers
+        lines = np.arange(len(self.lines)) if lines is None else lines
+        return self._with(
+            self.calls.subset(markers, lines), self.lines[lines], self.markers[markers]
         )
 
     def with_unknown_lines(self, lines: pd.Index) -> "Genotypes":
         """Return these genotypes with more lines, all of whose calls are missing."""
-        unknown = np.full((len(lines), len(self.markers)), MISSING, np.int8)
-        calls = join([self.calls, unknown], axis=0)
-        return self.from_calls(calls, self.lines.append(lines), self.markers, self.ploidy)
+
+        def longer(_: slice, part: np.ndarray) -> np.ndarray:
+            return join([part, np.full((len(lines), part.shape[1]), MISSING, np.int8)], axis=0)
+
+        return self._with(
+            self.calls.mapped(longer, len(lines)), self.lines.append(lines), self.markers
+        )
+
+    def _with(self, calls: Calls, lines: pd.Index, markers: pd.Index) -> "Genotypes":
+        other = self.from_calls(calls, lines, markers, self.ploidy)
+        other.origin = self.origin
+        other.map, other.alleles = (
+            x if x is None else x.loc[markers] for x in (self.map, self.alleles)
+        )
+        return other
 
     def to_frame(self) -> pd.DataFrame:
         """Return lines × markers, with NaN for missing calls."""
-        dosages = np.where(is_missing(self.calls), np.float32("nan"), self.calls)
-        return pd.DataFrame(dosages, self.lines, self.markers)
+        return pd.DataFrame(as_floats(self.calls.take()), self.lines, self.markers)
 
     def __repr__(self) -> str:
         size = f"{len(self.lines):,} lines × {len(self.markers):,} markers, ploidy {self.ploidy}"
         return " ".join([f"Genotypes({size})", *self.notes()])
+
+
+def centre(calls: np.ndarray, means: np.ndarray, dtype: Any = float) -> np.ndarray:
+    centred = np.subtract(calls, means.astype(dtype), dtype=dtype)
+    if calls.dtype == np.int8:
+        centred *= calls != MISSING
+    else:
+        centred[np.isnan(calls)] = 0
+    return centred
 
 
 def _dosages(frame: pd.DataFrame) -> np.ndarray:

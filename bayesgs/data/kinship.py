@@ -10,6 +10,7 @@ from scipy.linalg import blas
 from bayesgs.data.genotypes import Genotypes
 from bayesgs.data.labels import unique_labels
 from bayesgs.errors import DataError, preview, tell
+from bayesgs.memory import require_memory
 
 MOST_LINES = 25_000
 """A kinship of more lines would take over 5 GB, and its decomposition hours."""
@@ -26,6 +27,7 @@ def kinship(genotypes: Genotypes | pd.DataFrame) -> pd.DataFrame:
     """
     if not isinstance(genotypes, Genotypes):
         genotypes = Genotypes(genotypes)
+    genotypes.usable()
     for note in genotypes.notes():
         tell(note)
     matrix = cross_product(genotypes) / genotypes.heterozygosity
@@ -38,6 +40,7 @@ def cross_product(genotypes: Genotypes) -> np.ndarray:
         return _products[genotypes]
     lines = len(genotypes.lines)
     check_size(lines)
+    require_memory(24 * lines**2, "This kinship", "Use fewer lines, or a term such as BayesC.")
     product = np.zeros((lines, lines), order="F")
     for _, centred in genotypes.centred_chunks():
         product = blas.dsyrk(1.0, centred.T, beta=1.0, c=product, trans=True, overwrite_c=True)

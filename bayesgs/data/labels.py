@@ -1,5 +1,6 @@
 """IDs and column names. IDs are text, so `001` is not `1`, and the integer 1 is `1`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,6 +35,33 @@ def unique_labels(values: Any, what: str) -> pd.Index:
             "names, the table lacks a header or a column of IDs."
         )
     return labels
+
+
+def distinct_names(given: Any, chromosomes: Any, positions: Any, alleles: Any) -> pd.Index:
+    """Name a marker that has no name by its place, and a site's further alleles by letter."""
+    names = pd.Series(np.asarray(given, object))
+    places = pd.Series(
+        [f"{a}:{b}" for a, b in zip(chromosomes, positions, strict=True)], dtype=object
+    )
+    names = names.mask(names.isin([".", ""]), places)
+    further = pd.DataFrame({"name": names, "place": places}).duplicated()
+    return pd.Index(names.mask(further, names + "_" + np.asarray(alleles, object)), dtype=object)
+
+
+def _outline(label: str) -> tuple[str, ...]:
+    """Drop case, punctuation, leading zeros and the x of a cross or of R's names."""
+    text = re.sub(r"(?<=\D)[\W_]+(?=\D)", "", re.sub("[x×]", " ", label.casefold()))
+    return tuple(part.lstrip("0") for part in re.findall(r"[^\W\d_]+|\d+", text))
+
+
+def near_matches(absent: Iterable[str], known: Iterable[str]) -> str:
+    """Return a sentence on the labels that differ from a known one only in spelling, if any do."""
+    outlines = {_outline(label): label for label in known}
+    pairs = [(label, outlines[key]) for label in absent if (key := _outline(label)) in outlines]
+    if not pairs:
+        return ""
+    shown = ", ".join(f"{a[:60]!r} and {b[:60]!r}" for a, b in pairs[:3])
+    return f" The likely cause is spelling, in which alone {len(pairs):,} differ: {shown}."
 
 
 def levels_of(labels: np.ndarray) -> pd.Index:

@@ -1,10 +1,14 @@
-"""Rows to predict, one for each trait."""
+"""Tables with a row for each trait, or for each environment."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesgs.data.labels import as_labels, match_column
-from bayesgs.errors import DataError, preview
+from bayesgs.errors import DataError, preview, tell
 
 TRAIT = "trait"
 """The factor that a list of responses makes."""
@@ -24,3 +28,32 @@ def by_trait(rows: pd.DataFrame, traits: pd.Index) -> pd.DataFrame:
             f"{preview(traits, 20)}."
         )
     return rows.drop(columns=column).assign(**{TRAIT: found[codes]})
+
+
+def columns_by_environment(columns: Any, trait: str) -> dict[Any, str]:
+    """Return the environment of each column such as yield_north, yield (north) or north.yield."""
+    name, mark = re.escape(str(trait)), r"[\s_.:(\[-]+"
+    pattern = re.compile(rf"{name}(?:{mark}|(?=\d))(.+?)[)\]]?|(.+?){mark}{name}", re.IGNORECASE)
+    found = {column: pattern.fullmatch(str(column)) for column in columns}
+    return {column: match[1] or match[2] for column, match in found.items() if match}
+
+
+def lengthen(table: pd.DataFrame, line: str, traits: Sequence[str]) -> pd.DataFrame:
+    """Return a row for each row and environment, from a column for each environment."""
+    if taken := [name for name in ("env", *traits) if match_column(table.columns, name)]:
+        raise DataError(f"It has a column {taken[0]!r}, so it is not wide. Leave out wide=.")
+    others, spread = table.columns.drop(line), {}
+    for trait in sorted(traits, key=len, reverse=True):
+        spread[trait] = columns_by_environment(others, trait)
+        if not spread[trait] and len(traits) == 1:
+            numeric = table[others].apply(pd.to_numeric, errors="coerce").notna().any()
+            spread[trait] = {name: name for name in others[numeric.to_numpy(bool)]}
+            tell(f"Took the columns {preview(spread[trait], 20)} for environments of {trait!r}.")
+        if not spread[trait]:
+            raise DataError(f"No heading is like '{trait}_north'. They are {preview(table, 20)}.")
+        others = others.drop(list(spread[trait]))
+    parts = []
+    for env in dict.fromkeys(env for trait in traits for env in spread[trait].values()):
+        own = {t: table[k] for t in traits for k, place in spread[t].items() if place == env}
+        parts.append(table[[line, *others]].assign(env=env, **own))
+    return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesgs.data.calls import Calls
 from bayesgs.data.genotypes import Genotypes
 from bayesgs.errors import ModelError, whole_number
 
@@ -101,7 +102,7 @@ def simulate(
     ids = pd.Index([f"L{i + 1:0{len(str(lines))}}" for i in range(lines)], name="line")
     names = [f"chr{c + 1}_{p + 1}" for c, p in zip(chromosome, position, strict=True)]
     calls = _dosages(lines, np.where(position > 0, linkage, 0.0), relatedness, rng)
-    genotypes = Genotypes.from_calls(calls, ids, names, 2)
+    genotypes = Genotypes.from_calls(Calls.of(calls), ids, names, 2)
 
     varying = np.flatnonzero(genotypes.varies)
     chosen = np.sort(rng.choice(varying, min(count, len(varying)), replace=False))

@@ -79,6 +79,7 @@ class Check:
     unsettled_markers: Sequence[str] = ()
     divergences: int = 0
     markers: pd.DataFrame | None = None
+    interrupted: bool = False
 
     @property
     def shortfall(self) -> pd.Series:
@@ -120,6 +121,10 @@ class Check:
             ]
         else:
             lines = self._failures(run)
+        if self.interrupted:
+            lines.append(
+                "The run was interrupted. These draws are usable, and fit.extend() goes on."
+            )
         if self.divergences:
             lines.append(
                 f"{self.divergences:,} NUTS transitions diverged, "

@@ -15,7 +15,6 @@ from bayesgs.evaluation import shared_basis
 from bayesgs.evaluation.hidden import Predicted, Predictor, sample_hidden
 from bayesgs.ibcf import IBCF
 from bayesgs.model import Model
-from bayesgs.models.declared import DeclaredEffect
 from bayesgs.models.fingerprint import fingerprint
 from bayesgs.models.placement import level_labels
 from bayesgs.models.trial import ROW, numeric_column
@@ -99,10 +98,7 @@ class _Sampled(Candidate):
         assembly = model._assembly
         super().__init__(model, assembly.traits.trial.line, model.env, model.traits)
         self.usable = model._kept
-        declared = [e.declaration for e in assembly.effects if isinstance(e, DeclaredEffect)]
-        self._graphs = fingerprint(
-            [[x.contribution, x.variables, x.model.potentials] for x in declared]
-        )
+        self._identity = fingerprint(model._identity())
         lines = [effect.placement.columns for effect in assembly.effects if effect.role != "other"]
         lines = [columns for columns in lines if columns != (ROW,)]
         if assembly.traits.trial.line is None and lines:  # such as a hybrid's two parents
@@ -114,14 +110,7 @@ class _Sampled(Candidate):
         self.has_covariates = bool(lines) and not columns <= {model.env, TRAIT}
 
     def inputs(self) -> list[Any]:
-        # What a user's code does shows in the graph that it builds, and not in its attributes.
-        terms = [
-            [term.name, term.role, term.factors(), type(term).update.__code__]
-            if term.is_declared
-            else term
-            for term in self.arguments["terms"]
-        ]
-        return [type(self).__name__, self.data, self.arguments | {"terms": terms}, self._graphs]
+        return [type(self).__name__, self._identity]
 
     def _bind(self, row: np.ndarray, trait: np.ndarray) -> tuple[Any, Predictor]:
         # A new model, so that nothing which it works out from the responses can see hidden ones.
@@ -154,7 +143,7 @@ class _Maximised(_Sampled):
         assembly, predictor = self._bind(row, trait)
         restricted = Restricted(assembly)
         total, genetic, fixed = predictor.read(restricted.draw(1, None))[:, 0]
-        h2 = np.array(heritabilities(restricted))
+        h2 = np.array(heritabilities(assembly, restricted.scalars()))
         return Predicted(total, genetic, fixed, h2, 0, restricted.solution.converged)
 
 

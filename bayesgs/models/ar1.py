@@ -44,7 +44,7 @@ class AR1(Term):
         As for `Random`.
     """
 
-    by_trait = ("priors", "correlations")
+    by_trait = ("priors", "row_correlation", "column_correlation")
 
     def __init__(
         self,
@@ -64,8 +64,8 @@ class AR1(Term):
             raise ModelError("A field's trend is not genetic: role must be 'other'.")
         if not (isinstance(row, str) and isinstance(column, str)) or row == column:
             raise ModelError("AR1 takes the names of two columns, as in AR1('row', 'column').")
-        self.axes, self.field = (row, column), field
-        self.correlations = row_correlation, column_correlation
+        self.row, self.column, self.axes, self.field = row, column, (row, column), field
+        self.row_correlation, self.column_correlation = row_correlation, column_correlation
         self.priors = one_prior(self.name, sd, variance)
 
     def factors(self) -> Sequence[str]:
@@ -189,7 +189,12 @@ class _FieldEffect(Effect):
             self.name, *term.priors, lambda: (scaled_inverse_chi2(mode), None)
         )
         given = {}
-        for axis, word, prior in zip(term.axes, ("row", "column"), term.correlations, strict=True):
+        for axis, word, prior in zip(
+            term.axes,
+            ("row", "column"),
+            (term.row_correlation, term.column_correlation),
+            strict=True,
+        ):
             name, prior = (
                 f"{self.name}_{word}_correlation",
                 pm.Uniform.dist(0, 1) if prior is None else prior,

@@ -63,11 +63,16 @@ class Breeding:
         """Return their variance among the phenotyped lines."""
         return (breeding_values * breeding_values) @ self._mean
 
+    def centre(self, effect: BoundTerm) -> np.ndarray:
+        """Return the weights on an effect's levels that average the phenotyped lines."""
+        level, loading = self._places[list(self.summed).index(effect)]
+        return np.bincount(level, loading * self._mean, len(effect.placement.levels))
+
     def prior_variance(self, variances: Mapping[str, float]) -> np.ndarray:
         """Return each line's prior variance, given each effect's variance by its name."""
         total = np.zeros(len(self.lines))
         for effect, (level, loading) in zip(self.summed, self._places, strict=True):
-            mean = np.bincount(level, loading * self._mean, len(effect.placement.levels))
+            mean = self.centre(effect)
             diagonal, towards_mean = effect.unit_covariance(mean)
             centred = loading * (diagonal[level] - 2 * towards_mean[level]) + mean @ towards_mean
             total += variances[effect.name] * centred

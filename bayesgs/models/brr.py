@@ -73,7 +73,6 @@ class _Ridge(KernelEffect):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.genotypes = self.relationship.genotypes
         self.marker_spread = self.spread * self.genotypes.heterozygosity
         markers = self.genotypes.markers[self.genotypes.varies]
         self._marker_dim = self.context.names.dimension("marker", markers, self.name)

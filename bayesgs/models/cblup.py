@@ -16,11 +16,14 @@ from bayesgs.data.genotypes import Genotypes
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect
+from bayesgs.models.gblup import GBLUP
 from bayesgs.models.genomic import GenomicTerm
+from bayesgs.models.kernel import KernelEffect
+from bayesgs.models.newcomers import Extension, Kinships, Reach
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import relationship_of
-from bayesgs.models.selection import Judge, Selection, profile_table, selected_effect
+from bayesgs.models.selection import Judge, Selection, profile_table, remembered
 from bayesgs.samplers.roots import pivoted_root
 
 _STEP = 50
@@ -34,10 +37,8 @@ class _Clusters:
         self.source = source
         lines = len(source.lines if isinstance(source, Genotypes) else source)
         factor = relationship_of(source, np.arange(lines), name, context.note).factor
-        self._kinship = factor @ factor.T
-        products = self._kinship @ self._kinship
-        squares = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
-        distances = squareform(np.sqrt(np.maximum(squares, 0)), checks=False)
+        self.kinship = factor @ factor.T
+        distances = squareform(euclidean_distances(self.kinship, self.kinship), checks=False)
         self._tree = hierarchy.linkage(distances, "average")
         self._cuts: dict[int, np.ndarray] = {}
 
@@ -45,9 +46,11 @@ class _Clusters:
         """Return each line's group, and the kinship of the groups."""
         if count not in self._cuts:
             self._cuts[count] = pd.factorize(hierarchy.fcluster(self._tree, count, "maxclust"))[0]
-        group = self._cuts[count]
+        return self._cuts[count], self.between(self._cuts[count])
+
+    def between(self, group: np.ndarray) -> np.ndarray:
         means = sparse.csr_array((1 / np.bincount(group)[group], (group, np.arange(len(group)))))
-        return group, means @ (means @ self._kinship).T
+        return means @ (means @ self.kinship).T
 
 
 class CBLUP(GenomicTerm):
@@ -91,6 +94,23 @@ class CBLUP(GenomicTerm):
     def effect(self, context: Context, placement: Placement, shares: Shares, source: Any) -> Effect:
         if not (self._cache and self._cache[0].source is source):
             self._cache[:] = [_Clusters(source, self.name, context)]
+        selection, lines = (
+            remembered(self.name) or self._choose(context, placement),
+            placement.levels,
+        )
+        group = selection.chosen.to_numpy() - 1
+        kinship = self._cache[0].between(group)[np.ix_(group, group)]
+        given = (
+            context,
+            self.name,
+            self.role,
+            placement,
+            shares,
+            pd.DataFrame(kinship, lines, lines),
+        )
+        return _Grouped(*given, self.priors, GBLUP.declare).chosen(selection, self._cache[0])
+
+    def _choose(self, context: Context, placement: Placement) -> Selection:
         clusters, judge, candidates = self._cache[0], Judge(context, placement), []
         for count in self.groups:
             group, kinship = clusters.cut(count)
@@ -107,10 +127,49 @@ class CBLUP(GenomicTerm):
         profile = profile_table(candidates)
         group, kinship = clusters.cut(profile["groups"][profile["chosen"]].item())
         lines = placement.levels
-        selection = Selection(
+        return Selection(
             pd.Series(group + 1, lines.rename("line"), name="group"),
             profile,
             f"{len(kinship):,} groups of {len(lines):,} lines, the best of {len(profile)} tried",
         )
-        compressed = pd.DataFrame(kinship[np.ix_(group, group)], lines, lines)
-        return selected_effect(self, context, placement, shares, compressed, selection)
+
+
+class _Grouped(KernelEffect):
+    def chosen(self, selection: Selection, clusters: _Clusters) -> "_Grouped":
+        self.selection, self._clusters = selection, clusters
+        self.genotypes = clusters.source if isinstance(clusters.source, Genotypes) else None
+        return self
+
+    def recorded_kernel(self) -> np.ndarray:
+        return self._clusters.kinship[np.ix_(self.recorded, self.recorded)]
+
+    def reach(self, given: Any) -> Reach:
+        return _NearestGroup(self, self.kinships(given))
+
+
+class _NearestGroup:
+    """A new line joins the group of recorded lines whose kinship rows are, on average, nearest."""
+
+    by_markers = False
+
+    def __init__(self, effect: _Grouped, kinships: Kinships) -> None:
+        self._effect, self._kinships, self.lines = effect, kinships, kinships.lines
+
+    def to(self, labels: pd.Index) -> Extension:
+        effect, kinships = self._effect, self._kinships
+        assert effect.selection is not None
+        group = pd.factorize(effect.selection.chosen.to_numpy()[effect.recorded])[0]
+        distances = pd.DataFrame(euclidean_distances(kinships.old, kinships.new(labels)[0]))
+        nearest = distances.groupby(group).mean().to_numpy().argmin(axis=0)
+        member = effect.recorded[np.unique(group, return_index=True)[1][nearest]]
+
+        def distance(mean: np.ndarray) -> np.ndarray:
+            diagonal, towards_mean = effect.unit_covariance(mean)
+            return (diagonal - 2 * towards_mean + mean @ towards_mean)[member]
+
+        return Extension(lambda values: values[..., member], np.zeros(len(labels)), distance)
+
+
+def euclidean_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    squares = np.add.outer(np.sum(rows**2, axis=1), np.sum(others**2, axis=1)) - 2 * rows @ others.T
+    return np.sqrt(np.maximum(squares, 0))

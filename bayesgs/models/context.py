@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bayesgs.data.missing_codes import CODES, far_codes
 from bayesgs.errors import DataError, preview
 from bayesgs.models.names import Names
 from bayesgs.models.parameters import Parameter, Prior, half_t_table
@@ -73,6 +74,11 @@ class Context:
                 "for the other terms. Remove the column that determines it."
             )
 
+        for code, others in far_codes(self.trial.y, CODES):
+            self.note(
+                f"{self.trial.response!r} holds {code:g}, though {others}. If that means "
+                "'missing', blank those cells: it is being fitted as a value."
+            )
         distances = np.abs(self.trial.y - np.median(self.trial.y))
         wild = distances > _WILD * np.quantile(distances, 0.9)
         if wild.any() and np.quantile(distances, 0.9) > 0:

@@ -65,6 +65,7 @@ class CrossedEffect(BoundTerm):
             )
         else:
             self.relationship = traits.relationship(source, self.recorded, self.name)
+            self.genotypes = self.relationship.genotypes
             self.mean_diagonal, self.spread = self.relationship.sizes(shares)
         self.crossing = crossing = Crossing(traits, self.name, term.by, term.priors, self._variance)
         if twice := set(crossing.columns) & set(placement.columns) - {TRAIT}:
@@ -170,6 +171,9 @@ class CrossedEffect(BoundTerm):
             return (root @ root.T)[self.column][:, self.column] * kernel
 
         return covariance
+
+    def variance_of(self, scalars: Draws, weights: np.ndarray) -> np.ndarray:
+        return self.crossing.weighted_sum(scalars, np.outer(weights, weights))
 
     def tally(self) -> _Tally | None:
         return _Tally(len(self.averages), self.components) if self.has_markers else None

@@ -14,7 +14,7 @@ from pytensor.graph.replace import graph_replace
 
 from bayesgs.data.labels import as_labels, levels_of
 from bayesgs.errors import BayesGSError, DataError, ModelError, preview
-from bayesgs.models.parameters import UNCOMPILED
+from bayesgs.models.distributions import UNCOMPILED
 from bayesgs.models.trial import require_complete
 
 Function = Callable[[pd.DataFrame], Any]

@@ -15,10 +15,10 @@ from bayesgs.data.labels import match_column
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.context import Context
 from bayesgs.models.declaration import Declaration, Function, as_factors, natural_levels
+from bayesgs.models.distributions import UNCOMPILED, describe_distribution
 from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.movers import DIVERGENCES, Nuts, OwnUpdate
 from bayesgs.models.names import variable_name
-from bayesgs.models.parameters import UNCOMPILED, describe_distribution
 from bayesgs.models.placement import UNSEEN, Placement, Shares, level_labels
 from bayesgs.models.trial import ROW, WEIGHTS, require_complete
 from bayesgs.samplers.chains import Block, Draws

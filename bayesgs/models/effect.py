@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.labels import levels_of
+from bayesgs.data.labels import levels_of, near_matches
+from bayesgs.data.matching import Matched
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.context import Context
 from bayesgs.models.correlation import Correlation
 from bayesgs.models.names import Names
+from bayesgs.models.newcomers import ByKinship, FromMarkers, FromMatrix, Kinships, Reach
 from bayesgs.models.parameters import Parameter
 from bayesgs.models.placement import Placement, Shares, level_labels
 from bayesgs.models.relationship import Relationship
@@ -43,6 +45,8 @@ class BoundTerm(ABC):
     ----------
     parameters, correlations
         The scalars that it owns, each after any that its prior depends on, and the matrices.
+    genotypes
+        Those that its levels' values are a function of, if any.
     spread
         The variance that its values would have if their covariance were its kernel as given.
     sampler
@@ -64,6 +68,7 @@ class BoundTerm(ABC):
     correlations: Sequence[Correlation] = ()
     relationship: Relationship | None = None
     selection: "Selection | None" = None
+    genotypes: Any = None
     spread: float
     sampler: str
     latent_bytes: int = 0
@@ -129,10 +134,37 @@ class BoundTerm(ABC):
         """Return each row's place among the flattened values, or `UNSEEN`, and its loading."""
         return self.placement.locate(rows)
 
+    def reach(self, given: Matched | pd.DataFrame) -> Reach:
+        """Return how its values extend to the new lines of these genotypes or this kinship."""
+        return ByKinship(self.kinships(given), self.recorded, self.spread)
+
+    def kinships(self, given: Matched | pd.DataFrame) -> Kinships:
+        if isinstance(given, Matched):
+            return FromMarkers(given, self.recorded)
+        recorded = self.placement.levels[self.recorded]
+        return FromMatrix(given, recorded, self.recorded_kernel(), self.name)
+
+    def recorded_kernel(self) -> np.ndarray:
+        assert self.relationship is not None
+        rows = self.relationship.factor[self.recorded]
+        return rows @ rows.T
+
+    @abstractmethod
+    def variance_of(self, scalars: Draws, weights: np.ndarray) -> np.ndarray:
+        """Return the draws of the variance of a weighted sum of its columns."""
+
+    def working_bytes(self, chains: int) -> float:
+        """Return about how much memory its sampler and its running sums take."""
+        if self.relationship is None:
+            return 0
+        levels, components = self.relationship.factor.shape
+        return 16 * levels * components + (32 + 4 * chains) * components**2
+
     def unknown(self, labels: pd.Index) -> DataError:
         return DataError(
-            f"Term {self.name!r} knows nothing of {preview(labels)}. Check the spelling, or add "
-            "them to its genotypes or matrix and fit again."
+            f"Term {self.name!r} knows nothing of {preview(labels)}."
+            f"{near_matches(labels, self.placement.levels)} Check the spelling, or give them in "
+            "genotypes= or kinship=."
         )
 
     def coords(self) -> dict[str, pd.Index]:
@@ -225,6 +257,9 @@ class Effect(BoundTerm):
     def record_covariance(self) -> Callable[[Draws, Draws], np.ndarray]:
         kernel = self.record_kernel()
         return lambda scalars, latent: scalars[self.variance.name] * kernel
+
+    def variance_of(self, scalars: Draws, weights: np.ndarray) -> np.ndarray:
+        return scalars[self.variance.name]
 
     def expected_variance(self, scalars: Draws) -> Any:
         return 0.0 if self.is_remainder else scalars[self.variance.name]

@@ -14,8 +14,9 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from bayesgs.data.genotypes import Genotypes
 
 
-def fingerprint(thing: Any) -> str:
-    return _digest(thing, {}).hex()
+def fingerprint(thing: Any, leaves: Mapping[Variable, bytes] | None = None) -> str:
+    """`leaves` stand in for parts of a graph."""
+    return _digest(thing, dict(leaves or {})).hex()
 
 
 def _digest(thing: Any, seen: dict[Variable, bytes]) -> bytes:
@@ -47,7 +48,13 @@ def _parts(thing: Any) -> list[Any]:
         order = list(values.dtype.categories) if values.dtype == "category" else None
         return [str(values.dtype), order, pd.util.hash_pandas_object(values).to_numpy()]
     if isinstance(thing, Genotypes):
-        return [thing.calls, thing.lines, thing.markers, thing.ploidy]
+        return [
+            [_digest(x, {}) for _, x in thing.calls.chunks()],
+            thing.lines,
+            thing.markers,
+            thing.ploidy,
+            thing.map,
+        ]
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_names, thing.co_consts]
     if isinstance(thing, frozenset):

@@ -41,6 +41,7 @@ class Fixed(Term):
     """
 
     is_random = False
+    is_trusted = True  # a formula from a file is not, and may then only do arithmetic
 
     def __init__(
         self, formula: str, *, prior: Prior = None, name: str | None = None, role: str = "other"
@@ -88,7 +89,9 @@ class FixedDesign:
         priors = {term.name: term.priors[0] for term in terms}
         names = sorted(priors, key=lambda name: priors[name] is not None)
         terms = sorted(terms, key=lambda term: names.index(term.name))
-        self._formulas = [Formula(str(term.formula()), trial) for term in terms]
+        self._formulas = [
+            Formula(str(term.formula()), trial, getattr(term, "is_trusted", True)) for term in terms
+        ]
         self.columns = {name for formula in self._formulas for name in formula.columns}
         columns = [("", "Intercept")] + [
             (f"{term.name}_effect", label)

@@ -1,5 +1,6 @@
 """Turn a formula into columns, the same way for the records and for any later rows."""
 
+import ast
 import re
 import warnings
 from typing import Any
@@ -15,6 +16,11 @@ from bayesgs.errors import DataError, ModelError, RowsError, preview
 from bayesgs.models.trial import Trial, numeric_column, require_complete
 
 _AMBIGUOUS_COUNTS = range(3, 51)
+_MATHEMATICS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "pi")
+_FUNCTIONS = {"C", "I", "center", "scale", "poly", "bs", "cr", "cc", *_MATHEMATICS[:3], "exp"}
+_FUNCTIONS |= {f"np.{name}" for name in _MATHEMATICS} | {"contr.sum", "contr.treatment"}
+_HARMLESS = ast.Name | ast.Constant | ast.UnaryOp | ast.Compare | ast.keyword | ast.expr_context
+_HARMLESS |= ast.operator | ast.unaryop | ast.cmpop
 _R_HABITS = {
     r"\|": "Random effects are terms of their own: Random('block'), or --random block.",
     r"\bfactor\(": "Write C(x) for a factor.",
@@ -24,7 +30,7 @@ _R_HABITS = {
 class Formula:
     """One formula, with the coding that it learnt from the records."""
 
-    def __init__(self, text: str, trial: Trial) -> None:
+    def __init__(self, text: str, trial: Trial, is_trusted: bool) -> None:
         self._text, records = text, trial.records
         if match_column(records.columns, text) is not None:
             text = f"`{text}`"  # a column's name may hold spaces or signs
@@ -34,7 +40,12 @@ class Formula:
                 raise ModelError(f"Cannot use Fixed({self._text!r}). {mend}")
         try:
             formula: Any = formulaic.Formula(f"{text} + 1")  # the intercept is always there
-            names = sorted(str(name) for name in formula.required_variables)
+            if not (is_trusted or all(_is_arithmetic(x) for term in formula for x in term.factors)):
+                raise ModelError(
+                    f"The saved formula {self._text!r} is more than arithmetic, so it is not run. "
+                    "If you trust it, hand it back: gs.load(path, terms=[gs.Fixed(...)])."
+                )
+            names = sorted(_variables(formula, [*records.columns, *quoted]))
         except (FormulaicError, SyntaxError) as error:
             raise ModelError(f"Cannot parse Fixed({self._text!r}): {_first_line(error)}") from None
         self._columns = {
@@ -110,6 +121,33 @@ class Formula:
             raise DataError(
                 f"Cannot evaluate Fixed({self._text!r}): {_first_line(error)}"
             ) from None
+
+
+def _variables(formula: Any, columns: list[Any]) -> set[str]:
+    """formulaic does not list the arguments of transforms with a memory, as in center(x)."""
+    names = {str(name) for name in formula.required_variables}
+    for factor in (x for term in formula for x in term.factors if x.eval_method.value == "python"):
+        nodes = list(ast.walk(ast.parse(factor.expr.strip())))
+        called = [node.func for node in nodes if isinstance(node, ast.Call)]
+        used = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+        names |= {name for name in used if match_column(columns, name) is not None}
+    return names
+
+
+def _is_arithmetic(factor: Any) -> bool:
+    if factor.eval_method.value != "python":
+        return True
+    for node in ast.walk(ast.parse(factor.expr.strip(), mode="eval").body):
+        named = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+        if isinstance(node, ast.Call | ast.Attribute):
+            allowed = named in _FUNCTIONS
+        elif isinstance(node, ast.BinOp):  # with constants alone, 9**9**9 would never end
+            allowed = any(isinstance(x, ast.Name) for x in ast.walk(node))
+        else:
+            allowed = isinstance(node, _HARMLESS)
+        if not allowed:
+            return False
+    return True
 
 
 def _with_plain_names(text: str, columns: pd.Index) -> tuple[str, dict[str, str]]:

@@ -33,7 +33,7 @@ class GenomicTerm(Term, ABC):
     ) -> None:
         super().__init__(name, role)
         # A line without calls is an ungenotyped line.
-        source = source.called() if isinstance(source, Genotypes) else checked_kinship(source)
+        source = source.usable() if isinstance(source, Genotypes) else checked_kinship(source)
         self.source, self.on = source, on
         self.priors = one_prior(self.name, sd, variance)
         self.lines = source.lines if isinstance(source, Genotypes) else source.index
@@ -42,7 +42,7 @@ class GenomicTerm(Term, ABC):
         return [*filter(None, [self.on]), *(structure.column for structure in self.by)]
 
     def coverage(self) -> Coverage:
-        return Coverage(self.on, self.lines)
+        return Coverage(self.on, self.lines, getattr(self.source, "markers", ()))
 
     @abstractmethod
     def effect(self, context: Context, placement: Placement, shares: Shares, source: Any) -> Effect:

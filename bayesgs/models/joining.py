@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.labels import levels_of
+from bayesgs.data.labels import levels_of, near_matches
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.term import Coverage
 from bayesgs.models.trial import Trial
@@ -22,11 +22,19 @@ def join(
     kept = np.full(len(trial.rows), True)
     phenotyped: dict[str, None] = {}
     unphenotyped: dict[str, None] = {}
-    for on, ids in coverages:
+    hints: dict[str, str] = {}
+    for on, ids, markers in coverages:
         column = trial.column(on or str(trial.line))
         recorded = levels_of(trial.records[column].to_numpy())
         absent = recorded.difference(ids, sort=False)
-        _check(column, recorded, absent, ids, choice)
+        if 2 * absent.isin(markers).sum() > len(recorded):
+            raise DataError(
+                f"The IDs in column {column!r} are the genotypes' marker names, so that table has "
+                "markers in rows. Read it with markers_in='rows' (--markers-in rows), or use .T."
+            )
+        hint = near_matches(absent, ids.difference(recorded, sort=False)) if len(absent) else ""
+        _check(column, recorded, absent, ids, choice, hint)
+        hints["Phenotyped lines"] = hint or hints.get("Phenotyped lines", "")
         phenotyped |= dict.fromkeys(absent)
         listed = levels_of(trial.rows[column].to_numpy())
         unphenotyped |= dict.fromkeys(listed.difference(ids.append(recorded), sort=False))
@@ -35,17 +43,20 @@ def join(
     fate = "kept as unrelated" if choice == "independent" else "left out"
     notes = [
         f"{kind} without genotypes, {fate}: {len(lines):,} ({preview(lines, 10)})."
+        + hints.get(kind, "")
         for kind, lines in (("Phenotyped lines", phenotyped), ("Unphenotyped lines", unphenotyped))
         if lines
     ]
     return kept | (choice == "independent"), [*phenotyped, *unphenotyped], notes
 
 
-def _check(column: str, recorded: pd.Index, absent: pd.Index, ids: pd.Index, choice: str) -> None:
+def _check(
+    column: str, recorded: pd.Index, absent: pd.Index, ids: pd.Index, choice: str, hint: str
+) -> None:
     both_sides = (
         f"Column {column!r} has {preview(absent)}; the genotypes have "
-        f"{preview(ids.difference(recorded, sort=False)) or 'no others'}. IDs are matched as text, "
-        "so check their spelling, case and leading zeros"
+        f"{preview(ids.difference(recorded, sort=False)) or 'no others'}.{hint} IDs are "
+        "matched as text, so check their spelling, case and leading zeros"
     )
     if len(absent) == len(recorded):
         raise DataError(f"The phenotypes and genotypes have no IDs in common. {both_sides}.")

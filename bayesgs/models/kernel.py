@@ -51,6 +51,7 @@ class KernelEffect(Effect):
         self._declare = declare
         self.relationship = relationship_of(source, self.recorded, name, context.note)
         self.reached, self.components = self.relationship.reached, self.relationship.factor.shape[1]
+        self.genotypes = self.relationship.genotypes
         self.mean_diagonal, self.spread = self.relationship.sizes(shares)
         self._require_information(self.spread, self.mean_diagonal)
         self.variance = context.variance(name, *priors, self._bglr_prior)

@@ -14,10 +14,12 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesgs.data.genotypes import Genotypes, is_missing
+from bayesgs.data.calls import is_missing
+from bayesgs.data.genotypes import Genotypes
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
+from bayesgs.models.newcomers import ByMarkers, Reach
 from bayesgs.models.parameters import Parameter, Prior, beta_table
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import marker_table
@@ -245,7 +247,10 @@ class MarkerEffect(Effect):
         for place, calls, means in self.genotypes.chunks(rows):
             origin = np.floor(means + 0.5 + 1e-9) if dtype == np.int8 else means
             shifted, missing = calls - origin.astype(dtype), is_missing(calls)
-            shifted[missing] = MISSING if dtype == np.int8 else 0
+            if dtype == np.int8:  # without a branch, which scattered gaps would mispredict
+                shifted = shifted * ~missing + missing * np.int8(MISSING)
+            else:
+                shifted[missing] = 0
             matrix[place, :lines], fills[place] = shifted.T, means - origin
             any_filled |= dtype == np.int8 and bool(missing.any())
         return _Padded(matrix, fills if any_filled else None, fills[: self.markers])
@@ -294,6 +299,14 @@ class MarkerEffect(Effect):
     def resumed(self, point: Draws, unit: float) -> Draws:
         latent, values = self.latent(point), point[f"{self.name}_value"][self.recorded]
         return latent | {"effects": latent["effects"] / unit, "values": values / unit}
+
+    def reach(self, given: Any) -> Reach:
+        return ByMarkers(given, self.spread)
+
+    def working_bytes(self, chains: int) -> float:
+        return self.markers * (
+            len(self.placement.levels) * self.genotypes.calls.dtype.itemsize + 2000
+        )
 
     def tally(self) -> _Tally:
         return _Tally(self.markers)

@@ -13,7 +13,7 @@ from pymc.initial_point import make_initial_point_fn
 
 from bayesgs.errors import ModelError, preview
 from bayesgs.models.declaration import Declaration
-from bayesgs.models.parameters import UNCOMPILED
+from bayesgs.models.distributions import UNCOMPILED
 from bayesgs.samplers.chains import Draws
 from bayesgs.samplers.regression import Incidence
 

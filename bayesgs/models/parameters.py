@@ -15,12 +15,12 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import ParameterValueError
-from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
-from pytensor.compile.mode import Mode
+from pytensor.graph.traversal import ancestors
 from scipy.special import expit, log_expit, logit
 
 from bayesgs.errors import ModelError
+from bayesgs.models.distributions import UNCOMPILED, describe_distribution
 from bayesgs.samplers.hyperprior import NO_SLOT, Coordinate
 from bayesgs.samplers.tables import Table, tabulate
 
@@ -30,7 +30,6 @@ Prior = Any
 _VARIANCE_REACH = 46.0  # SDs from 1e-10 to 1e10 times the response's
 _REACH = 25.0
 _LEAST_MASS = 0.01
-UNCOMPILED = Mode(linker="py", optimizer="None")
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +104,8 @@ class Parameter:
             return value if dim is None else pm.Deterministic(self.variable, value, dims=dim)
         # A copy, because one .dist() may serve several terms and models.
         variable = model.register_rv(change_dist_size(self.prior, size), self.variable, dims=dim)
-        return self.value(variable, declared)
-
-    def value(self, variable: Any, earlier: Mapping[str, Any]) -> Any:
-        """Return its value, given its variable's and those of earlier parameters."""
-        if self.is_fixed:
-            return self._fixed_value()
         value = variable**2 if self.on == "sd" else variable
-        return value * earlier[self.per.name] if self.per else value
+        return value * declared[self.per.name] if self.per else value
 
     def variable_draws(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
         """Return the draws of the variable that has the prior: the inverse of `declare`."""
@@ -125,6 +118,8 @@ class Parameter:
         """Return draws of its value, given those of earlier parameters."""
         if self.table is None:
             return np.full(count, self._fixed_value())
+        if self.table.masses().sum() > 1.5:
+            raise ModelError(f"The prior {self} is improper, so it cannot be drawn from.")
         value = self.from_theta(self.table.draw(count, rng))
         return value * drawn[self.per.name] / self.per.unit if self.per else value
 
@@ -199,6 +194,12 @@ class Parameter:
             raise ModelError(f"The prior of {self.variable} is not a PyMC .dist(). {mend}")
         if self.prior.ndim or not self.prior.dtype.startswith("float"):
             raise ModelError(f"The prior of {self.variable} is discrete or not scalar. {mend}")
+        kinds = {type(x.owner.op).__name__ for x in ancestors([self.prior]) if x.owner}
+        if kinds & {"CensoredRV", "DiracDeltaRV"}:
+            raise ModelError(
+                f"The prior of {self.variable} puts mass on single points. To restrict a "
+                "distribution, use pm.Truncated.dist."
+            )
         points = pt.dvector()
         graph = pm.logp(self.prior, points, warn_rvs=False)
         if rvs_in_graph(graph):
@@ -236,17 +237,3 @@ def half_t_table(nu: float) -> Table:
     table = Parameter("variance", pm.HalfStudentT.dist(nu, 1), "sd", "sd", 1.0, 1.0).table
     assert table is not None
     return table
-
-
-def describe_distribution(prior: Prior) -> str:
-    """Print a distribution with its parameters worked out, which PyMC leaves as graphs."""
-    name = str_for_dist(prior).partition("(")[0]
-    values = []
-    for parameter in prior.owner.op.dist_params(prior.owner):
-        if rvs_in_graph(parameter):
-            return str_for_dist(prior)
-        value = parameter.eval(mode=UNCOMPILED)
-        values.append(f"{value:.4g}" if np.ndim(value) == 0 else str(value))
-    if name in ("Gamma", "Exponential"):  # PyMC takes a rate, but holds its inverse
-        values[-1] = f"scale={values[-1]}"
-    return f"{name}({', '.join(values)})"

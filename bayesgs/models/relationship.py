@@ -10,6 +10,7 @@ from scipy import linalg
 from bayesgs.data.genotypes import Genotypes
 from bayesgs.data.kinship import cross_product
 from bayesgs.errors import DataError
+from bayesgs.memory import require_memory
 from bayesgs.models.placement import Shares
 from bayesgs.samplers.moments import pool_covariance
 from bayesgs.samplers.roots import clipped_root, pivoted_root
@@ -23,6 +24,9 @@ class Relationship:
 
     A *rotation* turns those columns into components that the data inform independently.
     """
+
+    genotypes: Any = None
+    pivots: Any = None
 
     def __init__(self, factor: np.ndarray, reached: int) -> None:
         self.factor, self.reached = factor, reached
@@ -51,23 +55,23 @@ class MarkerRelationship(Relationship):
     """
 
     def __init__(self, genotypes: Genotypes, recorded: np.ndarray) -> None:
-        self.genotypes, self._pivots = genotypes, None
+        self.genotypes, self.pivots = genotypes, None
         if genotypes.varies.sum() <= len(recorded):
             factor = genotypes.centred() / np.sqrt(genotypes.heterozygosity)
             super().__init__(factor, factor.shape[1])
             return
         root = pivoted_root(cross_product(genotypes) / genotypes.heterozygosity, recorded)
         assert root is not None, "a cross-product is positive semi-definite"
-        self._pivots = root.pivots
+        self.pivots = root.pivots
         super().__init__(root.factor, root.reached)
 
     def loadings(self, rotation: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield (place, rows of Mᵀ), a few markers at a time."""
-        if self._pivots is None:
+        if self.pivots is None:
             yield slice(None), rotation
             return
-        triangle = self.factor[self._pivots] * np.sqrt(self.genotypes.heterozygosity)
-        for place, centred in self.genotypes.centred_chunks(self._pivots):
+        triangle = self.factor[self.pivots] * np.sqrt(self.genotypes.heterozygosity)
+        for place, centred in self.genotypes.centred_chunks(self.pivots):
             solved = linalg.solve_triangular(triangle, centred, lower=True)
             yield place, self.rotated(solved.T, rotation)
 
@@ -92,6 +96,10 @@ class MarkerRelationship(Relationship):
 def relationship_of(
     source: Genotypes | pd.DataFrame, recorded: np.ndarray, name: str, note: Callable[[str], None]
 ) -> Relationship:
+    lines, width = source.calls.shape if isinstance(source, Genotypes) else source.shape
+    width = width if width <= len(recorded) else lines
+    mend = "Use fewer lines, or a term that needs no kinship, such as BayesC."
+    require_memory(24 * lines * width + 48 * width**2, f"Decomposing {name!r}", mend)
     if isinstance(source, Genotypes):
         return MarkerRelationship(source, recorded)
     return Relationship(*checked_root(source.to_numpy(), recorded, name, note))
@@ -100,7 +108,7 @@ def relationship_of(
 def same_source(one: Genotypes | pd.DataFrame | None, other: Any) -> bool:
     if isinstance(one, Genotypes) and isinstance(other, Genotypes) and one is not other:
         labelled = one.lines.equals(other.lines) and one.markers.equals(other.markers)
-        return labelled and np.array_equal(one.calls, other.calls, equal_nan=True)
+        return labelled and one.calls.equals(other.calls)
     return one is other or (isinstance(one, pd.DataFrame) and one.equals(other))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.genotypes import Genotypes, is_missing
+from bayesgs.data.genotypes import Genotypes, centre
 from bayesgs.data.maps import checked_map
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
@@ -15,7 +15,7 @@ from bayesgs.models.genomic import GenomicTerm, as_genotypes
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import MarkerRelationship
-from bayesgs.models.selection import Judge, Selection, profile_table, selected_effect
+from bayesgs.models.selection import Judge, Selection, profile_table, remembered, selected_effect
 from bayesgs.samplers.likelihood import maximise
 
 _BINS_IN_MARKERS = (1, 5, 20)
@@ -33,8 +33,8 @@ class SBLUP(GenomicTerm):
     Parameters
     ----------
     map
-        A table indexed by marker, with the columns chromosome and position. Without one, bins are
-        runs of markers in their given order.
+        A table indexed by marker, with the columns chromosome and position. By default the
+        genotypes' own, if it is complete. Without one, bins are runs of markers in their order.
     bins
         The bin sizes to try. By default 10 kb, 1 Mb and 10 Mb, or with no map 1, 5, 20 markers.
     markers
@@ -57,17 +57,27 @@ class SBLUP(GenomicTerm):
         role: str = "additive",
     ) -> None:
         super().__init__(as_genotypes(genotypes), sd, variance, on, name, role)
+        self.map = map = self.source.map if map is None and self._is_mapped else map
         usual = _BINS_IN_MARKERS if map is None else _BINS_IN_BASES
         self.bins = _positive("bins", usual if bins is None else bins, "iuf")
-        self.counts = _positive("markers", markers, "iu")
+        self.markers = _positive("markers", markers, "iu")
         self.mapped, names = map is not None, self.source.markers
         self.chromosome, self.position = np.zeros(len(names), int), np.arange(len(names))
         if map is not None:
-            places = checked_map(map, names)
+            self.map = places = checked_map(map, names)
             self.chromosome = places["chromosome"].cat.codes.to_numpy()
             self.position = places["position"].to_numpy()
 
+    @property
+    def _is_mapped(self) -> bool:
+        return self.source.map is not None and self.source.map.notna().all(axis=None)
+
     def effect(self, context: Context, placement: Placement, shares: Shares, source: Any) -> Effect:
+        selection = remembered(self.name) or self._choose(context, placement, source)
+        chosen = source.subset(source.markers.get_indexer(selection.chosen.index))
+        return selected_effect(self, context, placement, shares, chosen, selection)
+
+    def _choose(self, context: Context, placement: Placement, source: Any) -> Selection:
         judge, varying = Judge(context, placement), np.flatnonzero(source.varies)
         scores = _scan(source, judge, context)
         order, candidates, picks = np.argsort(-scores, kind="stable"), [], []
@@ -75,27 +85,24 @@ class SBLUP(GenomicTerm):
             bins = pd.DataFrame({"c": self.chromosome, "p": self.position // size}).iloc[
                 varying[order]
             ]
-            best = order[~bins.duplicated().to_numpy()][: max(self.counts)]
-            calls, means = (
-                source.calls[np.ix_(judge.recorded, varying[best])],
-                source.means[varying[best]],
+            best = order[~bins.duplicated().to_numpy()][: max(self.markers)]
+            centred = centre(
+                source.calls.take(varying[best], judge.recorded), source.means[varying[best]]
             )
-            centred = np.where(is_missing(calls), 0, calls - means)
-            for count in sorted({min(count, len(best)) for count in self.counts}):
+            for count in sorted({min(count, len(best)) for count in self.markers}):
                 height = judge.maximum(centred[:, :count]).log_likelihood
                 candidates.append({"bin": size, "markers": count, "log_likelihood": height})
                 picks.append(np.sort(best[:count]))
         profile = profile_table(candidates)
         row = int(profile["chosen"].argmax())
-        chosen = source.subset(varying[picks[row]])
+        chosen = source.markers[varying[picks[row]]]
         unit = "bases" if self.mapped else "markers in their given order, as there is no map"
-        selection = Selection(
-            pd.Series(scores[picks[row]], chosen.markers, name="chi2"),
+        return Selection(
+            pd.Series(scores[picks[row]], chosen, name="chi2"),
             profile,
-            f"{len(chosen.markers)} markers, from bins of {candidates[row]['bin']:,g} {unit}",
+            f"{len(chosen)} markers, from bins of {candidates[row]['bin']:,g} {unit}",
             inflates=True,
         )
-        return selected_effect(self, context, placement, shares, chosen, selection)
 
 
 def _scan(genotypes: Genotypes, judge: Judge, context: Context) -> np.ndarray:

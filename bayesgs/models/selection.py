@@ -1,5 +1,8 @@
 """Kernels that are chosen by likelihood, and then declared and sampled like any other."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,6 +42,23 @@ class Selection:
 
     def __repr__(self) -> str:
         return self.description
+
+
+_REMEMBERED = ContextVar[Mapping[str, Selection] | None]("remembered", default=None)
+
+
+@contextmanager
+def remembering(selections: Mapping[str, Selection]) -> Iterator[None]:
+    """Build a saved model with the choices that it made, which rounding might change."""
+    token = _REMEMBERED.set(selections)
+    try:
+        yield
+    finally:
+        _REMEMBERED.reset(token)
+
+
+def remembered(name: str) -> Selection | None:
+    return (_REMEMBERED.get() or {}).get(name)
 
 
 class Judge:

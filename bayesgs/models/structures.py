@@ -211,6 +211,7 @@ class Covariates(Known):
             raise DataError(f"No covariate varies between the levels of {column!r}.")
         self.covariates, values = list(covariates), np.column_stack([*covariates.values()])
         kernel = pd.DataFrame(values @ values.T / values.shape[1], table.index, table.index)
+        self.table = pd.DataFrame(covariates, table.index).rename_axis(column)
         super().__init__(column, kernel)
 
     def __repr__(self) -> str:

@@ -30,6 +30,7 @@ class Coverage(NamedTuple):
 
     column: str | None
     ids: pd.Index
+    markers: Sequence[str] | pd.Index = ()
 
 
 class Term:

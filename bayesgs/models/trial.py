@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.delimited import MISSING_NUMBER
 from bayesgs.data.labels import as_labels, find_column, match_column
+from bayesgs.data.long_form import columns_by_environment
+from bayesgs.data.readers.tables import MISSING_NUMBER
 from bayesgs.errors import DataError, RowsError, preview
 
 ROW, WEIGHTS = "(row)", "(weights)"
@@ -54,6 +55,8 @@ class Trial:
     ) -> Self:
         """Check the table. `line` must be one of its columns, or None."""
         rows = data.copy()
+        if match_column(rows.columns, response) is None:
+            _refuse_wide(rows, response)
         response = find_column(rows.columns, response, "the response")
         if env is not None or match_column(rows.columns, "env") is not None:
             env = find_column(rows.columns, env or "env", "the environments")
@@ -146,6 +149,14 @@ class Trial:
     def line_rows(self, columns: tuple[str, ...]) -> pd.DataFrame:
         """Return one record for each phenotyped line at each of its levels of `columns`."""
         return self.records.drop_duplicates([*filter(None, [self.line]), *columns])
+
+
+def _refuse_wide(rows: pd.DataFrame, response: str) -> None:
+    if len(spread := columns_by_environment(rows.columns, response)) > 1:
+        raise DataError(
+            f"There is no column {response!r}, but there are {preview(spread)}. If those are its "
+            f"environments, read the file with wide={response!r} (--wide)."
+        )
 
 
 def _aligned(weights: Any, index: pd.Index) -> np.ndarray:

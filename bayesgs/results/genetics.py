@@ -1,4 +1,4 @@
-"""Tables of breeding values, heritabilities, variance shares and genetic correlations."""
+"""Tables of heritabilities, variance shares and genetic correlations."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,13 +11,12 @@ import pandas as pd
 from bayesgs.assembly import Assembly
 from bayesgs.data.labels import match_column
 from bayesgs.data.long_form import TRAIT
-from bayesgs.diagnostics.summaries import bounds, describe
+from bayesgs.diagnostics.summaries import describe
 from bayesgs.errors import ModelError, preview, tell
 from bayesgs.models.crossed import CrossedEffect
 from bayesgs.models.effect import BoundTerm
 from bayesgs.models.sections import Section, genetic_covariances
 from bayesgs.samplers.chains import Draws
-from bayesgs.samplers.moments import pool
 from bayesgs.store import Store
 
 KINDS = {
@@ -39,7 +38,7 @@ def _factor(assembly: Assembly, name: str) -> str:
     )
 
 
-def _sections(
+def sections_by(
     assembly: Assembly, by: Any, untested: bool
 ) -> tuple[list[str], dict[tuple[str, ...], tuple[int, Section]]]:
     """Return the names of the keys, and by key a trait's number and its section there."""
@@ -85,40 +84,12 @@ def _index(keys: Sequence[tuple[str, ...]], names: Sequence[str]) -> pd.Index:
     return index if len(names) > 1 else index.get_level_values(0)
 
 
-def _require_additive(assembly: Assembly) -> None:
+def require_additive(assembly: Assembly) -> None:
     if assembly.parts[0].section.breeding is None:
         raise ModelError(
             "The model has no additive term, so no breeding values or heritability. Add a "
             "genomic term, or give a Random term role='additive'."
         )
-
-
-def breeding_values(store: Store, by: Any, level: float) -> pd.DataFrame:
-    assembly, scalars = store.assembly, store.some_scalars()
-    _require_additive(assembly)
-    names, sections = _sections(assembly, by, untested=True)
-    means = {
-        e.name: pool(store.value_moments[e.name]).mean.reshape(e.shape) for e in assembly.effects
-    }
-    tables = {}
-    for key, (number, section) in sections.items():
-        breeding = section.breeding
-        assert breeding is not None
-        part = assembly.parts[number]
-        if all(np.array_equal(own, part.section.weights[k]) for k, own in section.weights.items()):
-            draws = store.judged.arrays[part.h2]
-            if store.values.stride < store.judged.stride:
-                draws = section.breeding_values(store.values.arrays)
-            draws = draws.reshape(-1, len(breeding.lines))
-            mean, variance, _ = pool(store.breeding_moments[number])
-        else:
-            draws = section.breeding_values(store.values.arrays).reshape(-1, len(breeding.lines))
-            mean, variance = section.breeding_values(means), draws.var(axis=0, dtype=float)
-        prior = breeding.prior_variance(section.prior_variances(scalars, store.tallies))
-        columns = {"mean": mean, "sd": np.sqrt(variance), **bounds(draws, level)}
-        columns["reliability"] = np.maximum(1 - variance / np.where(prior > 0, prior, np.nan), 0)
-        tables[key] = pd.DataFrame(columns, breeding.lines.rename("line"))
-    return keyed(tables, names)
 
 
 def _named(assembly: Assembly, section: Section, names: Any) -> list[BoundTerm]:
@@ -145,10 +116,10 @@ def heritability(
 ) -> pd.DataFrame:
     assembly = store.assembly
     if terms is None:
-        _require_additive(assembly)
+        require_additive(assembly)
     if kind not in KINDS:
         raise ModelError(f"kind must be one of {preview(KINDS)}, not {kind!r}.")
-    names, sections = _sections(assembly, by, untested=False)
+    names, sections = sections_by(assembly, by, untested=False)
     columns = []
     for number, section in sections.values():
         if terms is not None or denominator is not None:
@@ -188,7 +159,7 @@ def _measure(section: Section, kind: str) -> Callable[..., np.ndarray]:
 
 def variance_shares(store: Store, by: Any, level: float, terms: Any) -> pd.DataFrame:
     assembly = store.assembly
-    names, sections = _sections(assembly, by, untested=False)
+    names, sections = sections_by(assembly, by, untested=False)
     tables = {}
     for key, (_, section) in sections.items():
         groups = [[effect] for effect in section.effects]
@@ -227,12 +198,12 @@ def _variances(
 
 def genetic_correlations(store: Store, between: Any, level: float) -> pd.DataFrame:
     assembly = store.assembly
-    _require_additive(assembly)
+    require_additive(assembly)
     listed = assembly.traits.listed
     if between is None:
         between = TRAIT if listed else next(iter(assembly.crossed_factors), "env")
     between = [between] if isinstance(between, str) else list(between)
-    names, sections = _sections(assembly, between, untested=False)
+    names, sections = sections_by(assembly, between, untested=False)
     keys, within_trait = [*sections], listed and match_column(between, TRAIT) is None
     pairs = [
         (i, j)

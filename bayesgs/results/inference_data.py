@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesgs.models.marker_term import MarkerEffect
 from bayesgs.store import FIXED, Store
 
 _SAMPLE_DIMS = ("chain", "draw")
@@ -26,9 +27,7 @@ def to_datatree(store: Store, seed: int) -> xr.DataTree:
             complete[name] = (*_SAMPLE_DIMS, *([dims] if isinstance(dims, str) else dims)), draws
             latent_names.append(name)
 
-    dims, y = assembly.residual.observed(assembly.y)
-    coords = {dim: list(labels) for dim, labels in assembly.coords.items() if dim not in dims}
-    groups = {"posterior": _dataset(store, complete, coords, stride)}
+    groups = {"posterior": _dataset(store, complete, stride)}
     if stride > 1:
         unthinned = _scalars(store, 1) | (_values(store, 1) if store.values.stride == 1 else {})
         # PyMC's helpers draw an absent variable from its prior, which would pass for a result. If
@@ -36,12 +35,30 @@ def to_datatree(store: Store, seed: int) -> xr.DataTree:
         nothing = (*_SAMPLE_DIMS, "see_posterior_thinned"), np.empty((store.chains, store.draws, 0))
         unthinned |= dict.fromkeys(latent_names, nothing)
         groups = {
-            "posterior": _dataset(store, unthinned, coords, 1),
+            "posterior": _dataset(store, unthinned, 1),
             "posterior_thinned": groups["posterior"],
         }
-    observed = {assembly.observed: (dims, y)}
-    groups["observed_data"] = xr.Dataset(observed, {dim: assembly.coords[dim] for dim in dims})
-    return xr.DataTree.from_dict(groups)
+    return xr.DataTree.from_dict(groups | {"observed_data": _observed(store)})
+
+
+def stored_groups(store: Store) -> dict[str, xr.Dataset]:
+    """Return the scalars, values and marker effects, without a copy of any large array."""
+    by_stride = {1: _scalars(store, 1)}
+    by_stride.setdefault(store.values.stride, {}).update(_values(store, store.values.stride))
+    for effect, shelf in zip(store.assembly.effects, store.latents, strict=True):
+        if isinstance(effect, MarkerEffect):
+            draws = (*_SAMPLE_DIMS, effect.marker_dim), shelf.arrays["effects"]
+            by_stride.setdefault(shelf.stride, {})[f"{effect.name}_effect"] = draws
+    return {
+        "posterior" + f"_every_{stride}" * (stride > 1): _dataset(store, variables, stride)
+        for stride, variables in by_stride.items()
+    } | {"observed_data": _observed(store)}
+
+
+def _observed(store: Store) -> xr.Dataset:
+    assembly = store.assembly
+    dims, y = assembly.residual.observed(assembly.y)
+    return xr.Dataset({assembly.observed: (dims, y)}, {dim: assembly.coords[dim] for dim in dims})
 
 
 def _scalars(store: Store, stride: int) -> dict[str, Any]:
@@ -63,9 +80,8 @@ def _scalars(store: Store, stride: int) -> dict[str, Any]:
 
 
 def _values(store: Store, stride: int) -> dict[str, Any]:
-    stored = {
-        name: x[:, :: stride // store.values.stride] for name, x in store.values.arrays.items()
-    }
+    step = stride // store.values.stride
+    stored = {name: x[:, ::step] if step > 1 else x for name, x in store.values.arrays.items()}
     fixed = store.assembly.split_fixed(stored[FIXED])
     variables: dict[str, Any] = {
         name: ((*_SAMPLE_DIMS, f"{name}_column"), fixed[name])
@@ -79,9 +95,9 @@ def _values(store: Store, stride: int) -> dict[str, Any]:
     return variables
 
 
-def _dataset(
-    store: Store, variables: dict[str, Any], coords: dict[str, Any], stride: int
-) -> xr.Dataset:
+def _dataset(store: Store, variables: dict[str, Any], stride: int) -> xr.Dataset:
+    used = {dim for dims, _ in variables.values() for dim in dims}
+    coords = {dim: list(labels) for dim, labels in store.assembly.coords.items() if dim in used}
     samples = {"chain": np.arange(store.chains), "draw": np.arange(0, store.draws, stride)}
     attrs = {"inference_library": "bayesgs", "sample_dims": list(_SAMPLE_DIMS)}
     return xr.Dataset(variables, {**samples, **coords}, attrs)

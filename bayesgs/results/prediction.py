@@ -7,25 +7,28 @@ import pandas as pd
 from scipy import sparse
 
 from bayesgs.assembly import Assembly, Part
-from bayesgs.results.borrowing import Borrowing
 from bayesgs.data.labels import as_labels, levels_of, match_column, with_index_as_column
 from bayesgs.data.long_form import TRAIT, by_trait
 from bayesgs.diagnostics.summaries import column_chunks, describe
 from bayesgs.errors import DataError, ModelError, RowsError, preview, tell
 from bayesgs.models.placement import UNSEEN, level_labels
 from bayesgs.models.trial import Trial, checked_weights
+from bayesgs.results.borrowing import Borrowing
+from bayesgs.results.new_lines import LINES_PER_CHUNK, NewLines
 from bayesgs.samplers.moments import pool
-from bayesgs.store import FIXED, MOST_DRAWS, Store
+from bayesgs.store import FIXED, Store
 
 if TYPE_CHECKING:
     from bayesgs.model import Model
 
 
 def predict_rows(
-    model: "Model", store: Store, rows: Any, interval: str, level: float, seed: int
+    model: "Model", store: Store, rows: Any, new: NewLines, interval: str, level: float, seed: int
 ) -> pd.DataFrame:
     assembly, own = store.assembly, rows is None
     traits, with_residual = assembly.traits, interval == "record"
+    if rows is None and new.reaches and not model.ungenotyped:
+        raise ModelError("Give the rows to predict, or use breeding_values(genotypes=...).")
     if rows is None:
         rows = traits.trial.rows.drop(columns=[TRAIT] * traits.listed)
     if not isinstance(rows, pd.DataFrame):
@@ -34,43 +37,50 @@ def predict_rows(
         raise ModelError(f"interval must be 'mean' or 'record', not {interval!r}.")
     rows = with_index_as_column(rows, traits.trial.line)
     rows = by_trait(rows, traits.labels) if traits.listed else rows
-    known = ~_left_out(model, assembly, rows)
+    known = ~_left_out(model, assembly, rows, new)
     if not known.all():
         tell(f"Rows whose lines have no genotypes cannot be predicted: {(~known).sum():,}.")
     columns = ["mean", "sd", "lower", "upper"]
     numbers = np.full((len(rows), len(columns)), np.nan)
     for part, label in zip(assembly.parts, traits.labels, strict=True):
         chosen = known & (rows[TRAIT].to_numpy() == label if traits.listed else True)
-        if own:  # a trait may be absent from a whole environment, and that is no mistake
+        if (
+            own and not new.reaches
+        ):  # a trait may be absent from a whole environment, and that is no mistake
             chosen[chosen] = predictable(assembly, part, rows[chosen], with_residual)
-        if chosen.any():
-            predicted = predict(
-                store, part, rows[chosen], with_residual, level, seed
-            )
-            numbers[chosen] = predicted[columns]
+        places, size = np.flatnonzero(chosen), LINES_PER_CHUNK if new.reaches else max(len(rows), 1)
+        for some in np.split(places, range(size, len(places), size)) if len(places) else ():
+            numbers[some] = predict(store, part, rows.iloc[some], new, with_residual, level, seed)[
+                columns
+            ]
     table = identify(traits.trial, rows, traits.listed)
     table[columns] = numbers
     return table
 
 
-def _left_out(model: "Model", assembly: Assembly, rows: pd.DataFrame) -> np.ndarray:
+def _left_out(model: "Model", assembly: Assembly, rows: pd.DataFrame, new: NewLines) -> np.ndarray:
     left_out = np.full(len(rows), False)
     genomic = {term.name for term in model.terms if term.coverage()}
     for effect in assembly.effects:
         if assembly.names.bare(effect.name) in genomic:
             labels = pd.Index(level_labels(rows, effect.placement.columns), dtype=object)
             unseen = effect.placement.levels.get_indexer(labels) == UNSEEN
-            left_out |= unseen & labels.isin(model.ungenotyped)
+            left_out |= unseen & labels.isin(model.ungenotyped) & ~new.covers(effect, rows)
     return left_out
 
 
-
 def predict(
-    store: Store, part: Part, rows: pd.DataFrame, with_residual: bool, level: float, seed: int
+    store: Store,
+    part: Part,
+    rows: pd.DataFrame,
+    new: NewLines,
+    with_residual: bool,
+    level: float,
+    seed: int,
 ) -> pd.DataFrame:
     """Return the mean, SD and interval of one trait in each row."""
     assembly, rng = store.assembly, np.random.default_rng([seed, 2])
-    step = -(-store.values.arrays[FIXED][..., 0].size // MOST_DRAWS)
+    step = new.step
     scalars = store.kept_at(step)
     fixed = store.values.arrays[FIXED][:, ::step, part.coefficients]
     fixed = fixed.reshape(-1, fixed.shape[2])
@@ -93,7 +103,11 @@ def predict(
         stored, unseen = store.values.arrays[effect.name], place == UNSEEN
         mean += np.where(unseen, 0, loading * means[place])
         readers.append((stored.reshape(*stored.shape[:2], -1)[:, ::step], place, loading * ~unseen))
-        if unseen.any():
+        if (covered := new.covers(effect, rows)).any():
+            drawn, own_mean = new.draw_rows(effect, rows[covered], scalars, rng)
+            mean[covered] += loading[covered] * own_mean
+            readers.append((drawn, np.maximum(np.cumsum(covered) - 1, 0), loading * covered))
+        if (unseen := unseen & ~covered).any():
             drawn, new_place = effect.draw_unseen(rows[unseen], scalars, rng)
             place = np.zeros(len(rows), int)
             place[unseen] = new_place

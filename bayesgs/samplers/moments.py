@@ -50,27 +50,27 @@ class CrossMoments:
 
     def __init__(self, size: int) -> None:
         self.count = 0
-        self._origin: Array | None = (
+        self.origin: Array | None = (
             None  # near the mean, so that float32 products keep their digits
         )
-        self._sum, self._products = np.zeros(size), np.zeros((size, size), np.float32)
+        self.sum, self.products = np.zeros(size), np.zeros((size, size), np.float32)
 
     def add(self, draws: Array) -> None:
-        if self._origin is None:
-            self._origin = draws.mean(axis=0)
-        deviations = draws - self._origin
+        if self.origin is None:
+            self.origin = draws.mean(axis=0)
+        deviations = draws - self.origin
         self.count += len(draws)
-        self._sum += deviations.sum(axis=0)
-        self._products += deviations.T @ deviations
+        self.sum += deviations.sum(axis=0)
+        self.products += deviations.T @ deviations
 
     def mean(self) -> Array:
-        assert self._origin is not None
-        return self._origin + self._sum / self.count
+        assert self.origin is not None
+        return self.origin + self.sum / self.count
 
     def scatter(self, centre: Array) -> Array:
         """Return Σ (x − centre)(x − centre)ᵀ."""
-        own, offset = self._sum / self.count, self.mean() - centre
-        return self._products + self.count * (np.outer(offset, offset) - np.outer(own, own))
+        own, offset = self.sum / self.count, self.mean() - centre
+        return self.products + self.count * (np.outer(offset, offset) - np.outer(own, own))
 
 
 def pool_covariance(chains: Sequence[CrossMoments]) -> tuple[Array, Array]:

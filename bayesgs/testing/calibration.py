@@ -16,7 +16,7 @@ from scipy import stats
 
 from bayesgs.errors import ConvergenceWarning, ModelError, silenced
 from bayesgs.model import Model
-from bayesgs.models.parameters import UNCOMPILED
+from bayesgs.models.distributions import UNCOMPILED
 from bayesgs.store import FIXED
 
 _RANKED = ("h2", "_variance", "_pi", "_df", "_eta", "_correlation")

@@ -1,16 +1,18 @@
 """Read field records."""
 
 import re
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.delimited import MISSING_NUMBER, MISSING_TEXT, FilePath, open_table
 from bayesgs.data.labels import find_column
+from bayesgs.data.long_form import lengthen
+from bayesgs.data.missing_codes import CODES, DOUBTFUL, far_codes
+from bayesgs.data.readers.tables import MISSING_NUMBER, MISSING_TEXT, FilePath, open_table
 from bayesgs.errors import DataError, preview, tell
-
-_MISSING_CODES = (-9, -99, -999, -9999, 999, 9999)
-_CODE_GAP = 2.0  # in ranges of the other values
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -28,15 +30,17 @@ def read_phenotypes(
     line: str | None = None,
     decimal: str | None = None,
     missing: list[str] | None = None,
+    wide: str | Sequence[str] | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read a delimited table, plain or gzip, with one row per record.
+    """Read a table of records: a workbook, or delimited text, plain or gzip.
 
     Parameters
     ----------
     line
         The column of line IDs, which is read as text. By default it is the one called line, GID,
-        genotype, taxa, accession, animal, IID or ID, and failing those the first.
+        genotype, taxa, accession, animal, IID, sample or ID, and failing those the first.
         A `Model` finds it without being told.
     decimal
         "." or ",". Needed only where a file does not show whether 1,234 is more than a thousand.
@@ -44,14 +48,27 @@ def read_phenotypes(
         Further cells that mean "missing", besides blanks, NA, NaN and ".". By default, codes such
         as −999 are taken for missing, with a warning, where they lie far from a column's other
         values; give a list, even an empty one, to turn that off.
+    wide
+        The trait, or traits, that have a column for each environment, as in yield_north. If no
+        heading names the one trait, every numeric column is an environment.
+    sheet
+        Of a workbook. By default the first that is not empty.
     encoding
         The file's encoding, if it is not UTF-8.
     """
     if decimal not in (None, *_PATTERNS):
         raise DataError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    with open_table(path, encoding) as table:
+    with open_table(path, encoding, sheet) as table:
         rows = [cells + [""] * (len(table.header) - len(cells)) for _, cells in table.rows]
         header = [name or f"column {place + 1}" for place, name in enumerate(table.header)]
+        decimal = decimal if table.separator else decimal or "."
+        if header[0].lower() == "<trait>":  # TASSEL's, under which a row may name environments
+            header[0] = "Taxa"
+            if rows and rows[0][0].lower().startswith("<header"):
+                wide, places = list(dict.fromkeys(header[1:])), rows.pop(0)[1:]
+                header[1:] = [f"{a}_{b.strip()}" for a, b in zip(header[1:], places, strict=True)]
+        if not rows:
+            raise DataError("There are no rows under the header.")
         if repeated := {name for name in header if header.count(name) > 1}:
             raise DataError(f"Two columns are called {preview(repeated)}. Rename or remove one.")
         line = find_column(header, line or header[table.id_column() or 0], "the line IDs")
@@ -60,11 +77,16 @@ def read_phenotypes(
             name: pd.factorize(np.array([cell.strip() for cell in cells], object))
             for name, cells in zip(header, zip(*rows, strict=True), strict=True)
         }
+        codes: Any = {
+            str(x) for x in ([missing] if isinstance(missing, str | Real) else missing or ())
+        }
         distinct = {
-            name: ["" if cell in (missing or ()) else cell for cell in cells]
+            name: ["" if name != line and _is_among(cell, codes) else cell for cell in cells]
             for name, (_, cells) in columns.items()
         }
-        marks = {name: _decimal_marks(cells) for name, cells in distinct.items() if name != line}
+        kinds = table.preamble[-1] if table.preamble else []
+        labels = {line, *(k for k, x in zip(header, kinds, strict=False) if x.lower() == "factor")}
+        marks = {k: _decimal_marks(cells) for k, cells in distinct.items() if k not in labels}
         shown = {next(iter(found)) for found in marks.values() if len(found) == 1}
         frame = {}
         for name, (codes, _) in columns.items():
@@ -80,9 +102,16 @@ def read_phenotypes(
                 absent = {""} if name == line else MISSING_TEXT
                 text = [None if cell.lower() in absent else cell for cell in distinct[name]]
                 frame[name] = np.array(text, object)[codes]
-    records = pd.DataFrame(frame)
+        records = pd.DataFrame(frame)
+        if wide is not None:
+            records = lengthen(records, line, [wide] if isinstance(wide, str) else wide)
     records.attrs["line"] = line
     return records
+
+
+def _is_among(cell: str, codes: set[str]) -> bool:
+    """The code −9 also covers −9.0 and −9,00."""
+    return bool(codes) and (cell in codes or re.sub(r"[.,]0+$", "", cell) in codes)
 
 
 def _decimal_marks(cells: list[str]) -> set[str]:
@@ -127,16 +156,14 @@ def _narrowed(numbers: np.ndarray) -> np.ndarray:
 
 
 def _blank_missing_codes(name: str, numbers: np.ndarray) -> None:
-    coded = np.isin(numbers, _MISSING_CODES)
-    others = numbers[~coded & np.isfinite(numbers)]
-    if len(others) < 2:
-        return
-    low, high = others.min(), others.max()
-    for code in np.unique(numbers[coded]):
-        if max(low - code, code - high) > _CODE_GAP * (high - low) or code < 0 <= low:
-            numbers[numbers == code] = np.nan
-            tell(
-                f"Took {code:g} in column {name!r} for a missing value, because the others run "
-                f"from {low:g} to {high:g}. If it is real, name the missing codes yourself "
-                "(missing=[], --missing NA)."
-            )
+    for code, others in far_codes(numbers, CODES):
+        numbers[numbers == code] = np.nan
+        tell(
+            f"Took {code:g} in column {name!r} for a missing value, because {others}. If it is "
+            "real, name the missing codes yourself (missing=[], --missing NA)."
+        )
+    for code, others in far_codes(numbers, DOUBTFUL):
+        tell(
+            f"Kept {code:g} in column {name!r} as a value, though {others}. If it means 'missing', "
+            f"say so (missing=['{code:g}'], --missing {code:g})."
+        )

@@ -1,6 +1,7 @@
-"""Delimited text as people save it: any separator, a title above the header, empty rows."""
+"""Tables as people save them: text or a workbook, a title above the header, empty rows."""
 
 import csv
+import datetime
 import gzip
 import itertools
 import os
@@ -10,9 +11,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bayesgs.data.labels import match_column
-from bayesgs.errors import DataError, tell
+from bayesgs.errors import DataError, preview, tell
 
 FilePath = str | os.PathLike[str]
 
@@ -22,15 +24,21 @@ MISSING_NUMBER = MISSING_TEXT | {"n/a", "n.a.", "null", "none", "-", "–", "—
 
 _SEPARATORS = "\t;,| "  # in order of preference: a file split by ";" may also hold decimal commas
 _SAMPLE_LINES = 40
-_ID_HEADINGS = ("line", "gid", "genotype", "taxa", "accession", "animal", "iid", "id")
+_ID_HEADINGS = ("line", "gid", "genotype", "taxa", "accession", "animal", "iid", "sample", "id")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TASSEL_TITLES = ("<phenotype>", "<covariate>", "<numeric>", "<factor>", "<data>")
+_TASSEL_KINDS = {"taxa", "factor", "data", "covariate", ""}
 _SUMMARY_LABELS = frozenset({"total", "grand total", "sum", "mean", "average"})
 
 
 @dataclass(frozen=True)
 class Table:
-    """A header, and an iterator of (line number, cells) with no more cells than headings."""
+    """A header, and an iterator of (line number, cells) with no more cells than headings.
 
-    path: Path
+    The `preamble` has the rows of DArT's and TASSEL's own that stand above the header.
+    """
+
+    preamble: list[list[str]]
     separator: str
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
@@ -40,25 +48,74 @@ class Table:
         found = (match_column(self.header, name) for name in _ID_HEADINGS)
         return next((self.header.index(heading) for heading in found if heading), None)
 
+    def whole_rows(self) -> Iterator[tuple[int, list[str]]]:
+        for number, cells in self.rows:
+            if len(cells) < len(self.header):
+                raise DataError(
+                    f"Line {number} ({cells[0][:40]!r}) has {len(cells)} cells, but the header has "
+                    f"{len(self.header)}. Write missing calls as NA, and check that the file is "
+                    "whole."
+                )
+            yield number, cells
+
 
 @contextmanager
-def open_table(path: FilePath, encoding: str | None = None) -> Iterator[Table]:
-    """Open a plain or gzip file, and turn whatever goes wrong in reading it into a `DataError`."""
-    path = Path(path).expanduser()
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+def naming(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a file into a `DataError` that names it."""
     try:
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as lines:
-            yield _table(path, lines)
-    except UnicodeError:
-        raise DataError(
-            f"{path} is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or name its "
-            "encoding, such as cp1252 or utf-16 (encoding=, --encoding)."
-        ) from None
+        yield
     except (OSError, EOFError, zlib.error, csv.Error, LookupError) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"Cannot read {path}: {reason}.") from error
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+
+
+@contextmanager
+def open_table(path: FilePath, encoding: str | None, sheet: str | None) -> Iterator[Table]:
+    """Open a workbook, or a plain or gzip text file."""
+    path = Path(path).expanduser()
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with naming(path):
+        if path.suffix.lower() in _WORKBOOKS:
+            yield _table("", _sheet_rows(path, sheet))
+            return
+        try:
+            with opener(path, "rt", encoding=encoding or "utf-8-sig") as lines:
+                yield _table(*_text_rows(lines))
+        except UnicodeError:
+            raise DataError(
+                f"It is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or name its "
+                "encoding, such as cp1252 or utf-16 (encoding=, --encoding)."
+            ) from None
+
+
+def _sheet_rows(path: Path, sheet: str | None) -> Iterator[tuple[int, list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = [name for name in book.sheet_names if book.get_sheet_by_name(name).height > 1]
+        name = match_column(names, sheet) if sheet else next(iter(names), None)
+        if name is None:
+            wanted = f"no sheet {sheet!r}" if sheet else "no sheet"
+            raise DataError(
+                f"There is {wanted} with data. Those with data are [{preview(names, 20)}]."
+            )
+        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise DataError(f"It is not a workbook that can be read: {error}.") from None
+    if sheet is None and len(names) > 1:
+        tell(f"Read the sheet {name!r} of {path.name}, and not {preview(names[1:])} (sheet=).")
+    texts = ((number, [*map(_text, row)]) for number, row in enumerate(rows, 1))
+    return ((number, cells) for number, cells in texts if _width(cells))
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -130,7 +187,7 @@ def _is_units(row: tuple[int, list[str]], following: tuple[int, list[str]]) -> b
     return has_data == [False, True] and bool(below[0].strip())
 
 
-def _table(path: Path, lines: Iterator[str]) -> Table:
+def _text_rows(lines: Iterator[str]) -> tuple[str, Iterator[tuple[int, list[str]]]]:
     sample: list[str] = []
     filled = 0
     for line in lines:
@@ -142,9 +199,27 @@ def _table(path: Path, lines: Iterator[str]) -> Table:
         raise DataError("The file is empty.")
     if "\0" in sample[0]:
         raise UnicodeError
-    separator = _choose_separator(sample)
-    rows = _split(itertools.chain(sample, lines), separator)
-    first_rows = list(itertools.islice(rows, _SAMPLE_LINES))
+    separator = _choose_separator([x for x in sample if not x.startswith("##")] or sample)
+    return separator, _split(itertools.chain(sample, lines), separator)
+
+
+def _is_preamble(cells: list[str], above: list[list[str]]) -> bool:
+    first = cells[0].strip().lower()
+    if above and above[-1][0].strip().lower() == _TASSEL_TITLES[0]:
+        return {cell.strip().lower() for cell in cells} <= _TASSEL_KINDS
+    return first in ("*", *_TASSEL_TITLES) or first.startswith("##")
+
+
+def _table(separator: str, rows: Iterator[tuple[int, list[str]]]) -> Table:
+    preamble: list[list[str]] = []
+    first_rows: list[tuple[int, list[str]]] = []
+    for row in rows:
+        if _is_preamble(row[1], preamble) and (len(first_rows) < 2 or row[1][0].strip() == "*"):
+            preamble.append(row[1])
+        elif len(first_rows := [*first_rows, row]) == _SAMPLE_LINES:
+            break
+    if not first_rows:
+        raise DataError("Found no header with rows of data under it.")
     place, lacks_corner = _find_header([cells for _, cells in first_rows])
     written = first_rows[place][1]
     header = [""] * lacks_corner + [cell.strip() for cell in written[: _width(written)]]
@@ -153,7 +228,7 @@ def _table(path: Path, lines: Iterator[str]) -> Table:
     margin = 0  # empty columns to the left of a spreadsheet's table
     while not any(cells[margin].strip() for _, cells in first_rows[place:] if len(cells) > margin):
         margin += 1
-    return Table(path, separator, header[margin:], _body(body, written, len(header), margin))
+    return Table(preamble, separator, header[margin:], _body(body, written, len(header), margin))
 
 
 def _body(

@@ -1,0 +1,1 @@
+"""A fit as one netCDF file. docs/saved-fits.md specifies the format."""
