@@ -17,7 +17,8 @@ from bayesgs.models.confounding import Confounding
 from bayesgs.models.context import Context
 from bayesgs.models.crossed import CrossedEffect
 from bayesgs.models.effect import BoundTerm, Effect
-from bayesgs.models.fixed import FixedDesign
+from bayesgs.models.families.family import Family
+from bayesgs.models.fixed import PRIOR_WIDTH, FixedDesign
 from bayesgs.models.names import Names, variable_name
 from bayesgs.models.relationship import same_source
 from bayesgs.models.residual import BoundResidual, Residual
@@ -63,6 +64,10 @@ class Assembly:
         The crossed effects table by table, then each trait's own.
     parameters, correlations
         All of them, the residual's first.
+    liability_weights
+        By name, those of the variances whose sum, with the residual's 1, is the liability's. Fixed
+        effects and thresholds are flat in units of its root. Flat in the residual's, they would
+        favour large variances without limit.
     places
         The records that each effect bears on.
     """
@@ -75,20 +80,24 @@ class Assembly:
         residual: Residual,
         preset: str,
         unrelated: bool,
+        family: Family,
     ) -> None:
         check_names(terms)
         self.names, self.notes = Names(RESERVED), list[str]()
         self.traits = traits = Traits(trials, listed, self.names)
         fixed = [term for term in terms if term.formula() is not None]
-        designs = [FixedDesign(fixed, traits, number) for number in range(len(trials))]
+        self.family = family
+        ys = [trial.y for trial in trials] if listed else [family.working]
+        designs = [FixedDesign(fixed, traits, number, y) for number, y in enumerate(ys)]
         random_terms = [term for term in terms if term.is_random]
-        for trial, design in zip(trials, designs, strict=True):
-            regression = ordinary = Regression(trial.y, trial.weights, design.records)
+        for trial, y, design in zip(trials, ys, designs, strict=True):
+            regression = ordinary = Regression(y, trial.weights, design.records)
             if design.informed:
-                regression = Regression(trial.y, trial.weights, design.records[:, : design.flat])
+                regression = Regression(y, trial.weights, design.records[:, : design.flat])
+            family.check(regression.design)
             shared = preset, len(random_terms), unrelated, self.names, self.notes
             responses = [each.response for each in trials]
-            traits.contexts.append(Context(trial, regression, ordinary, responses, *shared))
+            traits.contexts.append(Context(trial, family, regression, ordinary, responses, *shared))
         for structure in (structure for term in terms for structure in term.by):
             column = traits.trial.column(structure.column)
             recorded = traits.levels(column)
@@ -121,17 +130,28 @@ class Assembly:
         self.correlations = [*self.residual.crossing.correlations.values()]
         self.correlations += [each for effect in self.effects for each in effect.correlations]
         self.concentrations = [x.concentration for x in self.correlations if x.concentration]
-        self.parameters += self.concentrations
+        self.parameters += [*self.concentrations, *family.parameters]
+        self.liability_weights = (
+            self._liability_weights() if family.classes and preset != "bglr" else {}
+        )
         self.confounding = Confounding(traits, [[*self.crossed, *p] for p in plain], self.residual)
         self.parts: list[Part] = []
         for design, effects in zip(designs, plain, strict=True):
             self.parts.append(self._part(design, effects))
-        self.y = np.concatenate([trial.y for trial in trials])
+        self.y = np.concatenate(ys) if listed else family.observed
         self.places: dict[BoundTerm, slice] = dict.fromkeys(self.crossed, slice(None))
         self.places |= {effect: part.records for part in self.parts for effect in part.effects}
         self._name_dimensions(terms)
         self.kept_dims = {k: dims for e in self.effects for k, dims in e.kept_dims().items()}
-        check_own_variables(self.effects, terms, [*self.coords, self.observed])
+        check_own_variables(self.effects, terms, [*self.coords, self.observed, *family.scalars])
+
+    def _liability_weights(self) -> dict[str, float]:
+        groups = [
+            e.crossing.parameters if isinstance(e, CrossedEffect) else e.parameters
+            for e in self.effects
+        ]
+        sizes = [[p for p in own if p.name.endswith("_variance")] for own in groups]
+        return {p.name: 1 / len(own) for own in sizes for p in own if not p.is_fixed}
 
     def _part(self, design: FixedDesign, effects: list[Effect]) -> Part:
         number, traits = len(self.parts), self.traits
@@ -209,7 +229,10 @@ class Assembly:
             found |= dict(
                 zip(stack.members, drawn[name].reshape(len(drawn[name]), -1).T, strict=True)
             )
-        return {name: found[name] for name in [*names, *(c.variable for c in self.correlations)]}
+        return {
+            name: found[name]
+            for name in [*names, *(c.variable for c in self.correlations), *self.family.scalars]
+        }
 
     def split_fixed(self, coefficients: np.ndarray) -> dict[str, np.ndarray]:
         """Return all traits' coefficients, which are on the last axis, by variable."""
@@ -234,10 +257,11 @@ class Assembly:
     def heritabilities(
         self, scalars: Mapping[str, Any], values: Mapping[str, Any], breeding_values: Sequence[Any]
     ) -> dict[str, Any]:
-        return {
-            part.h2: part.section.heritability(scalars, values, own)
-            for part, own in zip(self.parts, breeding_values, strict=False)
-        }
+        """Return them with any other scalars that follow from the values."""
+        found = {k: x for e in self.effects for k, x in e.from_values(values[e.name]).items()}
+        for part, own in zip(self.parts, breeding_values, strict=False):
+            found[part.h2] = part.section.heritability(scalars, values, own)
+        return found
 
     def declare(self) -> pm.Model:
         coords = {name: list(labels) for name, labels in self.coords.items()}
@@ -253,11 +277,17 @@ class Assembly:
                 )
                 for effect in self.effects
             }
-            mean = pt.concatenate([self._declare_mean(part, values) for part in self.parts])
+            total = 1 + sum(w * scalars[name] for name, w in self.liability_weights.items())
+            width = PRIOR_WIDTH * total**0.5
+            mean = pt.concatenate([self._declare_mean(part, values, width) for part in self.parts])
             for effect in self.crossed:
                 mean = mean + values[effect.name].ravel()[effect.cell]
             scalars |= self.heritabilities(scalars, values, self.breeding_values(values))
-            self.residual.declare(self.observed, mean, scalars | partials, self.y)
+            if self.family.is_gaussian:
+                self.residual.declare(self.observed, mean, scalars | partials, self.y)
+            else:
+                sd = pt.sqrt(scalars["residual_variance"] / self.residual.weights)
+                self.family.declare(self.observed, mean, sd, scalars, width)
 
             scalars |= {rv.name: rv for rv in model.free_RVs if rv.ndim == 0}
             for name, (dims, shape, members) in self.names.stacks(scalars).items():
@@ -278,8 +308,8 @@ class Assembly:
         )
 
     @staticmethod
-    def _declare_mean(part: Part, values: Mapping[str, Any]) -> Any:
-        mean = part.fixed.declare()
+    def _declare_mean(part: Part, values: Mapping[str, Any], width: Any) -> Any:
+        mean = part.fixed.declare(width)
         for effect in part.effects:
             mean = mean + effect.loading * values[effect.name][effect.level]
         return mean

@@ -48,5 +48,8 @@ def describe_model(assembly: Assembly, terms: Sequence[Term], preset: str) -> li
         lines += [f"  {line}" for line in [*effect.settings(), f"sampling: {effect.sampler}"]]
     crossing = assembly.residual.crossing
     shape = f"by {crossing}" if crossing.structures else "with one variance"
-    lines.append(f"residual: normal, {shape}" + f", divided by {trial.weight}" * bool(trial.weight))
-    return lines + [f"  {line}" for line in crossing.settings()]
+    lines.append(
+        f"residual: {assembly.family.description}, {shape}"
+        + f", divided by {trial.weight}" * bool(trial.weight)
+    )
+    return lines + [f"  {line}" for line in [*crossing.settings(), *assembly.family.parameters]]

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -20,10 +20,11 @@ from bayesgs.diagnostics.summaries import describe
 from bayesgs.errors import ConvergenceWarning, ModelError, whole_number
 from bayesgs.judging import judge_markers, labelled_scalars
 from bayesgs.models.selection import Selection
-from bayesgs.results import breeding, effects, genetics
+from bayesgs.results import breeding, effects, genetics, windows
 from bayesgs.results.inference_data import to_datatree
 from bayesgs.results.new_lines import NewLines
 from bayesgs.results.prediction import predict_rows
+from bayesgs.results.ranking import ranking
 from bayesgs.samplers.compiled import one_blas_thread
 from bayesgs.sampling import MAX_DRAWS, Run, sample_fast
 from bayesgs.store import Store
@@ -161,7 +162,9 @@ class Fit:
         """
         label, scalars = self._assembly.names.label, labelled_scalars(self._store, every_pair=True)
         restated = {label(p.variable) for p in self._assembly.parameters if p.variable != p.name}
-        names = [name for name in scalars if name not in restated]
+        names = [
+            name for name in scalars if name not in {*restated, *self._assembly.family.restated}
+        ]
         names.sort(key=lambda n: (n.partition("[")[0] != "h2", n.partition("[")[0] == "intercept"))
         tables = [pd.DataFrame(describe(scalars[name].reshape(-1, 1), level)) for name in names]
         table = pd.concat(tables).set_axis(pd.Index(names, name="parameter"))
@@ -226,6 +229,31 @@ class Fit:
         new = NewLines(self._store, genotypes, kinship, min_overlap)
         return breeding.of_new_lines(self._store, new, by, level, self.seed)
 
+    def ranking(
+        self,
+        top: int | None = None,
+        check: Any = None,
+        *,
+        weights: Mapping[str, float] | None = None,
+        among: Any = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Return lines from best to worst, with mean, sd, lower, upper and expected rank.
+
+        Parameters
+        ----------
+        top
+            Adds `p_top`, the probability of being among so many best.
+        check
+            A line, or several. Adds `p_beats_check`, the probability of beating all of them.
+        weights
+            By trait, per unit of it. Lines are then ranked on that index of their breeding values.
+            A negative weight prefers low values.
+        among
+            The candidates. By default all lines.
+        """
+        return ranking(self._store, top, check, weights, among, level)
+
     def variance_shares(
         self,
         level: float = 0.95,
@@ -280,6 +308,35 @@ class Fit:
         return effects.marker_effects(self._store, term)
 
     @property
+    def window_terms(self) -> list[str]:
+        """The names of the terms that `windows` takes."""
+        return windows.window_terms(self._store)
+
+    def windows(
+        self,
+        term: str | None = None,
+        *,
+        size: float | None = None,
+        markers: int | None = None,
+        map: pd.DataFrame | None = None,
+        share: float | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Return each genomic window's place, its share of the term's variance, and its `wppa`.
+
+        Parameters
+        ----------
+        size, markers
+            A window's length in the map's units, or its number of markers. By default 20 markers.
+        map
+            By default the genotypes' own. Without one, markers are in the order given.
+        share
+            `wppa` is the probability that a window explains more than this. By default 1%, or
+            twice the average window's share if that is more.
+        """
+        return windows.windows(self._store, term, size, markers, map, share, level)
+
+    @property
     def effect_terms(self) -> list[str]:
         """The names that `effects` takes."""
         return effects.effect_terms(self._assembly)
@@ -299,6 +356,8 @@ class Fit:
         min_overlap: float = MIN_OVERLAP,
     ) -> pd.DataFrame:
         """Return each row's line, env, trait, mean, sd, lower and upper, in the order of the rows.
+
+        For classes these are of the liability, and `p_<class>` is each class's probability.
 
         Parameters
         ----------

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bayesgs.errors import silenced
@@ -13,8 +14,8 @@ from bayesgs.reml import REMLFit
 from bayesgs.saving.reading import opened, read_run, read_store
 
 
-def load(path: str | os.PathLike[str], terms: Sequence[Any] = ()) -> Fit:
-    """Return the fit that `Fit.save` wrote. No code in the file is run.
+def load(path: str | os.PathLike[str], terms: Sequence[Any] = ()) -> Any:
+    """Return the fit that `Fit.save` or `StackFit.save` wrote. No code in the file is run.
 
     Parameters
     ----------
@@ -22,6 +23,10 @@ def load(path: str | os.PathLike[str], terms: Sequence[Any] = ()) -> Fit:
         Those that the file could not hold: a `Custom` term, a subclass, a `Fixed` formula that is
         more than arithmetic, or a term or `Residual` whose prior is a mixture or the like.
     """
+    if os.path.isdir(path):
+        from bayesgs.evaluation.stacking import load_stack
+
+        return load_stack(Path(path), terms)
     with opened(path, terms) as entry, silenced():
         selections = {name: Selection(**own) for name, own in entry("selections").items()}
         with remembering(selections):

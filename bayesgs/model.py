@@ -27,6 +27,7 @@ from bayesgs.errors import (
 from bayesgs.fit import Fit
 from bayesgs.models.companions import companions
 from bayesgs.models.declared import DeclaredEffect
+from bayesgs.models.families.choice import Choice
 from bayesgs.models.joining import join
 from bayesgs.models.residual import Residual
 from bayesgs.models.selection import Selection
@@ -65,7 +66,7 @@ class Model:
         The preset for priors that the terms do not set. "weak" puts a half-Student-t on each SD.
         "bglr" has BGLR's priors, which pull heritability towards one half.
     family
-        The response's distribution.
+        "binary" and "ordinal" are probit models of a liability. "student" is for outliers.
     weights
         A column, or one value per row. A record of weight w has residual variance σ²/w.
     residual
@@ -74,6 +75,9 @@ class Model:
     ungenotyped
         What becomes of phenotyped lines without genotypes: "drop" leaves them out and lists them,
         "error" refuses them, and "independent" keeps them as unrelated to all others.
+    censored
+        A column that says "right" where the true value is above the response, and "left" where it
+        is below. For "interval", give a list of that column and one of upper bounds.
 
     Attributes
     ----------
@@ -100,17 +104,21 @@ class Model:
         line: str = "line",
         env: str | None = None,
         priors: Literal["weak", "bglr"] = "weak",
-        family: Literal["gaussian"] = "gaussian",
+        family: Literal["gaussian", "binary", "ordinal", "student"] = "gaussian",
         weights: Any = None,
         residual: Residual | None = None,
         ungenotyped: Literal["drop", "error", "independent"] = "drop",
+        censored: str | Sequence[str] | None = None,
     ) -> None:
         terms = _checked_terms(terms)
         arguments: dict[str, Any] = {"response": response, "terms": terms, "line": line, "env": env}
         arguments |= {"priors": priors, "family": family, "weights": weights}
-        arguments |= {"residual": residual, "ungenotyped": ungenotyped}
+        arguments |= {
+            "residual": residual,
+            "ungenotyped": ungenotyped,
+            "censored": copy.copy(censored),
+        }
         _choose("priors", priors, ("weak", "bglr"))
-        _choose("family", family, ("gaussian",))
         if not isinstance(data, pd.DataFrame):
             raise DataError(
                 f"The data must be a DataFrame (see read_phenotypes); got {type(data).__name__}."
@@ -125,13 +133,15 @@ class Model:
                 )
         if not isinstance(residual, Residual | None):
             raise ModelError("residual must be a Residual, such as Residual(variance=1.0).")
+        terms = tuple(each for term in terms for each in term.expanded())
         coverages = [coverage for term in terms if (coverage := term.coverage())]
         data, ids = line_column(data, line, any(c.column is None for c in coverages))
         factors = [name for term in terms for name in term.factors()]
         factors += [structure.column for structure in (residual.by if residual else ())]
-        numbered = data
+        choice = Choice(family, censored, data, response, residual)
+        numbered, residual = choice.data, choice.residual
         if any(term.is_declared for term in terms):
-            numbered = data.assign(**{ROW: np.arange(len(data))})
+            numbered = numbered.assign(**{ROW: np.arange(len(data))})
         trials = build_trials(numbered, responses, listed, ids, env, weights, factors)
         kept, absent, notes = join(stacked(trials), coverages, ungenotyped)
         trials = [trial if kept.all() else trial.keeping(kept) for trial in trials]
@@ -140,7 +150,9 @@ class Model:
             terms = (*terms, *added)
         with one_blas_thread():
             unrelated = ungenotyped == "independent"
-            assembly = Assembly(trials, listed, terms, residual, priors, unrelated)
+            assembly = Assembly(
+                trials, listed, terms, residual, priors, unrelated, choice.bind(trials)
+            )
         notes += stacked(trials).notes() + assembly.notes
         vars(self).update(
             terms=terms,
@@ -327,6 +339,8 @@ class Model:
 
 def _checked_terms(terms: Any) -> tuple[Term, ...]:
     terms = (terms,) if isinstance(terms, Term) else terms
+    if isinstance(terms, list | tuple):
+        terms = [x for own in terms for x in (own if isinstance(own, list | tuple) else [own])]
     if not isinstance(terms, list | tuple) or not all(isinstance(term, Term) for term in terms):
         raise ModelError(
             "terms must be a list of terms, such as [Fixed('env'), BayesB(genotypes)]."

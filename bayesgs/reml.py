@@ -39,7 +39,9 @@ class REMLFit(Fit):
         settings = Settings(store.draws, 0, 1, 0, 1, False, store.draws, 0)
         super().__init__(model, Run(store, Check(diagnose({}), 1, store.draws), settings))
         self.log_likelihood, self._found = log_likelihood, found
-        self._h2 = heritabilities(store.assembly, store.scalars_at(store.draws))
+        self._h2 = heritabilities(
+            store.assembly, {k: x.mean(axis=1) for k, x in store.scalars.arrays.items()}
+        )
 
     @classmethod
     def of(cls, model: "Model", restricted: Restricted, memory_bytes: float) -> Self:

@@ -47,6 +47,8 @@ class Solution(NamedTuple):
 
 
 def require_gaussian(assembly: Assembly) -> None:
+    if not assembly.family.is_gaussian:
+        raise ModelError("REML needs normal records that are not censored. Sample this instead.")
     for effect in assembly.effects:
         if not isinstance(effect, CrossedEffect | KernelEffect | IndependentEffect):
             raise ModelError(

@@ -26,7 +26,9 @@ from bayesgs.planning import Plan
 from bayesgs.samplers.chains import Pair
 from bayesgs.samplers.coefficients import COEFFICIENTS
 from bayesgs.samplers.compiled import PAIR
+from bayesgs.samplers.hyperprior import RESIDUAL
 from bayesgs.samplers.joint import JointPair
+from bayesgs.samplers.responses import SHIFT, THRESHOLDS
 from bayesgs.store import Batch, Store, least_bytes
 
 MAX_DRAWS = 100_000
@@ -63,6 +65,7 @@ class FastChains:
         plan, self._batches = Plan(assembly), 1
         streams = np.random.SeedSequence(seed).spawn(math.ceil(chains / PAIR))
         self.slots, self.pairs = plan.slots, [plan.start(stream) for stream in streams]
+        self._expanded = plan.expanded
         self._confounding = {
             effect.name: effect.recorded_incidence().confounding
             for part in assembly.parts
@@ -78,8 +81,11 @@ class FastChains:
     def batch(self, pair: Pair, member: int, size: int, rng: np.random.Generator) -> Batch:
         """Read one chain's latest draws, with the fixed effects that go with them."""
         assembly, theta = self.assembly, pair.state.trace[member, :size]
-        scalars = assembly.scalars(theta, self.slots)
+        identified = theta.copy()
+        identified[:, self._expanded] -= theta[:, [RESIDUAL]]
+        scalars = assembly.scalars(identified, self.slots)
         drawn = [{name: x[member, :size] for name, x in own.items()} for own in pair.draws]
+        response = {} if assembly.family.is_gaussian else drawn.pop(0)
         informed = iter([own[COEFFICIENTS] for own in drawn if COEFFICIENTS in own])
         drawn = [own for own in drawn if COEFFICIENTS not in own]
         sampled = {effect.name: own for effect, own in zip(assembly.effects, drawn, strict=False)}
@@ -99,13 +105,21 @@ class FastChains:
             if isinstance(pair, JointPair):
                 total = part.unit * pair.fixed_trace[member, :size, part.flat]
             else:  # they were integrated out, and are drawn only now
-                sd = np.sqrt(scalars["residual_variance"])[:, None]
-                total = sd * rng.standard_normal(explained.shape)
+                total = np.exp(theta[:, [RESIDUAL]] / 2) * rng.standard_normal(explained.shape)
+                total = part.unit * (total + response.get(SHIFT, 0))
             fixed.append(regression.least_squares + regression.coefficients(total - explained))
             fixed += others
         values = {effect.name: read[effect.name][0] for effect in assembly.effects}
         latents = [read[effect.name][1] for effect in assembly.effects]
-        return Batch(assembly, scalars, np.hstack(fixed), values, latents)
+        coefficients, size_of_unit = np.hstack(fixed), np.ones((size, 1), np.float32)
+        if self._expanded:
+            size_of_unit = np.exp(theta[:, [RESIDUAL]] / 2, dtype=np.float32)
+            in_units = (x for own in latents for name, x in own.items() if name != "scales")
+            for draws in (coefficients, *values.values(), *in_units):
+                draws /= size_of_unit
+        if response:
+            scalars |= assembly.family.read(response[THRESHOLDS] / size_of_unit)
+        return Batch(assembly, scalars, coefficients, values, latents)
 
     def tune(self, iterations: int, report: Callable[[float], None]) -> None:
         for _ in self._rounds(0, iterations, None, report):

@@ -39,8 +39,8 @@ def step_methods(model: pm.Model) -> list[BlockedStep]:
     assembly: Assembly | None = next(filter(None, tags), None)
     if assembly is None:
         raise ModelError("This PyMC model does not come from Model.to_pymc().")
-    if not assembly.is_plain:
-        raise ModelError("step_methods takes models of one trait, with no by=. Use gs.Custom.")
+    if not (assembly.is_plain and assembly.family.is_gaussian):
+        raise ModelError("step_methods takes one normal trait, with no by=. Use gs.Custom.")
     original = assembly.declare()
     effects, parameters, names = _untouched(assembly, original, model)
     if left := [rv.name for rv in model.free_RVs if rv.name in original and rv.name not in names]:

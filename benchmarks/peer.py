@@ -74,6 +74,17 @@ def run_bglr_multitrait(
         return _run_chains("bglr_trials.R", folder, task, chains, iterations, burn_in, eigen)
 
 
+def run_bglr_family(
+    kind: str, y: np.ndarray, fixed: np.ndarray, kernel: np.ndarray, scale: float
+) -> tuple[PeerRun, np.ndarray, np.ndarray]:
+    """Return the speed of four chains, their draws of the kernel's variance, and its values."""
+    with _folder(y=y, x=fixed, k=kernel) as folder:
+        run = _run_chains("families.R", folder, (kind, *fixed.shape, scale), 4, 20_000, 2000)
+        variances = [_read(file)[2000 // THIN :] for file in sorted(Path(folder).glob("*varU.dat"))]
+        values = np.mean([np.fromfile(file) for file in Path(folder).glob("*_u.bin")], axis=0)
+        return run, np.array(variances), values
+
+
 def predict_folds(method: str, centred: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     """Return rrBLUP's or BGLR's predictions for lines × folds of responses, and the seconds."""
     with _folder(y=y, x=centred) as folder:

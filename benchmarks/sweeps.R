@@ -8,5 +8,5 @@ dim(x) <- sizes
 printed <- capture.output(invisible(BGLR(
   y, ETA = list(list(X = x, model = arguments[2])), nIter = 25, burnIn = 5,
   saveAt = file.path(arguments[1], "")
-)))
+)), type = "message")
 cat(median(as.numeric(sub(".*Time/Iter=", "", grep("Time/Iter=", printed, value = TRUE)))))

@@ -15,7 +15,7 @@ import bayesgs as gs
 from bayesgs.display.figure import GREY, INK, panels, title
 
 TERMS = ["BRR", "BayesA", "BayesB", "BayesC", "BLASSO", "GBLUP", "CBLUP", "SBLUP", "Random"]
-TERMS += ["dense BayesC"]
+TERMS += ["dense BayesC", "BayesR", "Horseshoe", "RKHS"]
 TRIALS = ["interaction", "unstructured", "factor-analytic", "traits"]
 SELECTED = ["CBLUP after selection", "SBLUP after selection"]
 SEED = 20270102
@@ -28,7 +28,9 @@ def term_model(kind, data=None):
     lines, markers = (20, 400) if kind.startswith("dense") else (30, 40)
     dosages = pd.DataFrame(rng.binomial(2, 0.4, (lines, markers)))
     options = {"sd": pm.HalfNormal.dist(1), "name": "term"}
-    if method in ("BayesB", "BayesC"):
+    if method == "RKHS":
+        options["bandwidth"] = 1
+    if method in ("BayesB", "BayesC", "Horseshoe"):
         options["pi"] = pm.Beta.dist(2, 2)
     if method == "CBLUP" and data is None:
         options["groups"] = 10

@@ -43,7 +43,7 @@ def test_the_report_leads_with_the_verdict_stands_alone_and_keeps_text_as_text(f
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert page.text[2] == fit.verdict
     assert all(link.startswith(("data:image/png", "#")) for link in page.links)
-    assert page.tags.count("img") == 8
+    assert page.tags.count("img") == 9
     assert not {"script", "b", "i"} & set(page.tags)
     assert {HOSTILE, "<i>m0", "<b>"} <= set(page.text)
     with pytest.raises(gs.DataError, match="Cannot write"):

@@ -215,8 +215,15 @@ def test_the_maize_panel_has_one_kinship_in_every_format(shared):
     common = frames[0].columns  # these lack one site, which has four alleles
     assert len(common) == 3092
     frames, numeric = [frame[common] for frame in frames], numeric.loc[frames[0].index]
-    for other in (*frames[1:], numeric[common].mask(frames[0].isna())):
+    for other in frames[1:]:
         np.testing.assert_allclose(gs.kinship(other), gs.kinship(frames[0]), atol=1e-10)
+    # The numeric file imputes missing calls, and at some markers codes heterozygotes as homozygous.
+    numeric = numeric[common].mask(frames[0].isna())
+    alike = (numeric == 1).eq(frames[0] == 1).all()
+    assert (~alike).sum() == 41
+    np.testing.assert_allclose(
+        *(gs.kinship(x.loc[:, alike]) for x in (numeric, frames[0])), atol=1e-10
+    )
 
 
 @pytest.mark.filterwarnings("ignore::bayesgs.BayesGSWarning")

@@ -48,7 +48,8 @@ def compare(fits: Mapping[str, "Fit"], *, draws: int | None = None) -> pd.DataFr
         hasattr(fit, "loo") for fit in fits.values()
     ):
         raise ModelError("compare takes a dict of two or more fits, by name.")
-    responses = {name: fit._assembly.y for name, fit in fits.items()}
+    # A probability of a class or of a bound is no density, so those must match too.
+    responses = {name: _measured(fit._assembly) for name, fit in fits.items()}
     first, *others = fits
     if apart := [k for k in others if not np.array_equal(responses[k], responses[first])]:
         raise ModelError(
@@ -76,6 +77,10 @@ def compare(fits: Mapping[str, "Fit"], *, draws: int | None = None) -> pd.DataFr
         }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
     return table.sort_values("elpd", ascending=False)
+
+
+def _measured(assembly: Any) -> np.ndarray:
+    return np.r_[assembly.y, assembly.family.is_exact, len(assembly.family.classes)]
 
 
 def _pointwise(fit: "Fit", draws: int | None) -> Pointwise:

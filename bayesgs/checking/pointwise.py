@@ -34,6 +34,8 @@ class Pointwise(NamedTuple):
 
 def pointwise(store: Store, draws: int | None) -> Pointwise:
     assembly = store.assembly
+    if not assembly.family.is_gaussian:
+        return _given_all(store, store.step_for(draws or _CHEAP_DRAWS))
     records, effects = len(assembly.y), assembly.effects
     gaussian = [e for e in effects if e.is_gaussian and records**2 * e.terms < _MOST_DENSE_WORK]
     kernels = {part: _largest_kernel(part) for part in assembly.parts}
@@ -58,6 +60,15 @@ def pointwise(store: Store, draws: int | None) -> Pointwise:
         log_density[:, part.records][:, _freedom(part) < _SOLE] = np.nan
     names = dict.fromkeys(assembly.names.bare(effect.name) for effect in integrated)
     return Pointwise(log_density.reshape(store.chains, -1, records), list(names))
+
+
+def _given_all(store: Store, step: int) -> Pointwise:
+    assembly, scalars = store.assembly, store.kept_at(step)
+    sd = np.sqrt(scalars["residual_variance"][:, None] / assembly.residual.weights)
+    log_density = assembly.family.log_density(
+        store.record_means(store.values_at(step)), sd, scalars
+    )
+    return Pointwise(log_density.reshape(store.chains, -1, len(assembly.y)), [])
 
 
 def _cells(effect: BoundTerm) -> int:

@@ -37,7 +37,7 @@ class PosteriorPredictive:
     ----------
     table
         By trait and statistic, its `observed` and `replicated` means over the draws, and `p`, the
-        share of draws in which the replicate's is the larger. All but "sd" are of the standardised
+        share of draws in which the replicate's is the larger. All but "sd" are of the quantile
         residuals.
     idata
         The groups `observed_data` and `posterior_predictive`, for ArviZ.
@@ -73,7 +73,8 @@ def posterior_predictive(store: Store, count: int, rng: np.random.Generator) -> 
     assembly, step = store.assembly, store.step_for(count)
     means, residual = store.record_means(store.values_at(step)), assembly.residual
     noise, sds = np.empty((2, *means.shape))
-    roots = (root for some in residual.crossing.roots(store.kept_at(step)) for root in some)
+    family, scalars = assembly.family, store.kept_at(step)
+    roots = (root for some in residual.crossing.roots(scalars) for root in some)
     for draw, root in enumerate(roots):
         sds[draw] = np.sqrt(np.sum(root**2, axis=1)[residual.column] / residual.weights)
         if residual.is_correlated:
@@ -81,17 +82,26 @@ def posterior_predictive(store: Store, count: int, rng: np.random.Generator) -> 
             noise[draw] = (z @ root.T)[residual.plot, residual.column] / np.sqrt(residual.weights)
         else:
             noise[draw] = rng.normal(0, sds[draw])
-    rows = {}
+    normals, seen_scores = noise / sds, (assembly.y - means) / sds
+    if not family.is_gaussian:
+        seen_scores = family.normal_scores(means, sds, scalars, rng)
+        noise = sds * family.error(scalars).ppf(stats.norm.cdf(normals))
+    measured, rows = family.measure(means + noise, scalars), {}
     for part, trait in zip(assembly.parts, assembly.traits.labels, strict=True):
-        mean, sd = means[:, part.records], sds[:, part.records]
-        both = assembly.y[part.records] - mean, noise[:, part.records]
-        for name, statistic in _statistics(part, mean, sd).items():
-            seen, drawn = (statistic(errors / sd) for errors in both)
+        if family.is_exact.all():
+            seen, drawn = assembly.y[part.records].std(), measured[:, part.records].std(axis=1)
+            rows[trait, "sd"] = (
+                seen,
+                drawn.mean(),
+                np.mean(drawn > seen) + np.mean(drawn == seen) / 2,
+            )
+        for name, statistic in _statistics(part, means[:, part.records]).items():
+            seen, drawn = (statistic(z[:, part.records]) for z in (seen_scores, normals))
             rows[trait, name] = seen.mean(), drawn.mean(), np.mean(drawn > seen)
     table = pd.DataFrame(rows, ["observed", "replicated", "p"]).T.rename_axis([TRAIT, "statistic"])
     traits = np.repeat(assembly.traits.labels, [len(part.trial.y) for part in assembly.parts])
     name, coords = assembly.observed, {TRAIT: ("record", traits)}
-    replicates = ("chain", "draw", "record"), (means + noise).reshape(store.chains, -1, len(traits))
+    replicates = ("chain", "draw", "record"), measured.reshape(store.chains, -1, len(traits))
     groups = {
         "observed_data": xr.Dataset({name: ("record", assembly.y)}, coords),
         "posterior_predictive": xr.Dataset({name: replicates}, coords),
@@ -99,12 +109,9 @@ def posterior_predictive(store: Store, count: int, rng: np.random.Generator) -> 
     return PosteriorPredictive(table, xr.DataTree.from_dict(groups))
 
 
-def _statistics(
-    part: Part, mean: np.ndarray, sd: np.ndarray
-) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+def _statistics(part: Part, mean: np.ndarray) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
     """Return functions of draws × standardised residuals."""
     statistics: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-        "sd": lambda z: np.std(mean + sd * z, axis=1),
         "skewness": lambda z: stats.skew(z, axis=1),
         "kurtosis": lambda z: stats.kurtosis(z, axis=1),
         "largest residual": lambda z: np.abs(z).max(axis=1),

@@ -1,5 +1,6 @@
 """`bayesgs cv`."""
 
+import functools
 import io
 from pathlib import Path
 from typing import Any, Literal
@@ -69,16 +70,13 @@ def cv(
     """
     from bayesgs.cli import folder, terms
 
-    wanted = {}
-    for text in (part.strip() for given in method or ["GBLUP"] for part in given.split(",")):
-        kind, by_reml = terms.method_choice(text, reml)
-        wanted[kind.__name__ + "-REML" * by_reml] = kind, by_reml
-    kinds = list(dict.fromkeys(kind for kind, _ in wanted.values()))
-    problem.check(kinds)
+    texts = (part for given in method or ["GBLUP"] for part in given.split(","))
+    wanted = [terms.method_choice(text, reml) for text in texts]
+    problem.check(list(dict.fromkeys(kind for each in wanted for kind in each.kinds)))
     splitting = _scheme(scheme, leave_out, seed, folds=folds, share=share, repeats=repeats)
     folder.check_folder(out, problem.files, FILES)
-    built = {kind: problem.build(kind) for kind in kinds}
-    models = {name: gs.REML(built[k]) if by else built[k] for name, (k, by) in wanted.items()}
+    build = functools.cache(problem.build)
+    models = {"+".join(each.names): each.build(build) for each in wanted}
     result = gs.cross_validate(
         models, splitting, seed=seed, cores=cores, checkpoint=out / "checkpoint", progress=not quiet
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import bayesgs as gs
+from bayesgs.cli.choices import Choices
 from bayesgs.cli.problem import Problem
 
 NOT_CONVERGED, INTERRUPTED = 3, 130
@@ -15,6 +16,7 @@ def fit(
     out: Path,
     method: str = "GBLUP",
     reml: bool = False,
+    choices: Choices | None = None,
     seed: int | None = None,
     draws: int | None = None,
     tune: int | None = None,
@@ -37,7 +39,8 @@ def fit(
     out
         The folder for the tables. Those of an earlier fit there are replaced.
     method
-        GBLUP, BRR, BayesA, BayesB, BayesC, BLASSO, CBLUP, SBLUP, or IBCF, which needs no genotypes.
+        GBLUP, BRR, BayesA, BayesB, BayesC, BayesR, BLASSO, Horseshoe, RKHS, CBLUP, SBLUP, or IBCF,
+        which needs no genotypes. Join several with + for a stack.
     reml
         Estimate the variances of a Gaussian model by REML, and do not sample.
     seed
@@ -65,20 +68,29 @@ def fit(
     """
     from bayesgs.cli import folder, outputs, terms
 
-    kind, reml = terms.method_choice(method, reml)
-    problem.check([kind])
+    chosen, choices = terms.method_choice(method, reml), choices or Choices()
+    problem.check(chosen.kinds)
     folder.check_folder(out, problem.files, outputs.FILES)
-    built = problem.build(kind)
+    built = chosen.build(problem.build)
+    choices.check(built, checkpoint)
     given = {"max_draws": max_draws, "memory_mb": memory_mb, "checkpoint": checkpoint}
     cap: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if reml:
-        result = built.fit_reml()
+    if isinstance(built, gs.Stack):
+        options = {
+            "draws": draws,
+            "tune": tune,
+            "chains": chains,
+            "cores": cores,
+            "sampler": sampler,
+        }
+        result: Any = built.fit(seed, progress=not quiet, **options, **cap)
+        report = outputs.write_stack(result, out, not no_report)
     else:
         result = built.fit(draws, tune, chains, seed, cores, sampler, progress=not quiet, **cap)
-    if kind is gs.IBCF:
-        report = outputs.write_baseline(result, out)
-    else:
-        report = outputs.write(result, out, not no_report)
+        if isinstance(built, gs.IBCF):
+            report = outputs.write_baseline(result, out)
+        else:
+            report = outputs.write(result, out, not no_report, choices)
     if not quiet or not result.converged:
         print(report)
     if getattr(result, "is_sampled", False) and result.check().interrupted:

@@ -1,10 +1,12 @@
 """Turn command-line options into records."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
 from bayesgs.data.labels import as_labels, find_column, levels_of, match_column
+from bayesgs.data.readers.phenotypes import read_phenotypes
 from bayesgs.errors import DataError, ModelError, preview
 
 
@@ -35,3 +37,23 @@ def select(records: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
             )
         records = records[labels.isin(values)]
     return records
+
+
+def in_order(records: pd.DataFrame, trait: str, classes: str) -> pd.DataFrame:
+    column, order = (
+        find_column(records.columns, trait, "the response"),
+        [x.strip() for x in classes.split(",")],
+    )
+    labels = as_labels(records[column])
+    if len(strays := levels_of(labels).difference(order)) or len(set(order)) < len(order):
+        raise DataError(
+            f"--classes must name each class of {column!r} once; it lacks [{preview(strays)}]."
+        )
+    return records.assign(**{column: pd.Categorical(labels, order, ordered=True)})
+
+
+def groups(path: Path | None, encoding: str | None) -> pd.Series | None:
+    if path is None:
+        return None
+    table = read_phenotypes(path, missing=[], encoding=encoding)
+    return table.set_index(table.attrs["line"]).iloc[:, 0]

@@ -33,12 +33,15 @@ FILES = (
     "report.html",
     "filtered.csv",
     "fit.nc",
+    "ranking.csv",
+    "windows.csv",
+    "weights.csv",
 )
 _TOP_LINES = 5
 _SAVED_VECTORS = 1000
 
 
-def write(fit: "Fit", folder: Path, report: bool) -> str:
+def write(fit: "Fit", folder: Path, report: bool, choices: Any) -> str:
     """Write the results, and return a short summary of them."""
     model, breeding_values = fit.model, ranked(fit.breeding_values())
     tables = {
@@ -71,6 +74,7 @@ def write(fit: "Fit", folder: Path, report: bool) -> str:
         tables["selection_profile.csv"] = pd.concat(
             [x.profile.assign(term=k) for k, x in chosen.items()]
         )
+    tables |= choices.tables(fit)
     if model.ungenotyped:
         tables["ungenotyped.csv"] = pd.DataFrame(index=pd.Index(model.ungenotyped, name="line"))
 
@@ -92,6 +96,16 @@ def highest(breeding_values: pd.DataFrame) -> str:
     best = breeding_values.groupby("trait", sort=False) if several else breeding_values
     shown = best.head(_TOP_LINES).to_string(float_format="{:.4g}".format, index_names=False)
     return f"Highest breeding values:\n{shown}"
+
+
+def write_stack(fit: Any, folder: Path, report: bool) -> str:
+    breeding_values = ranked(fit.breeding_values())
+    files = {"breeding_values.csv": breeding_values, "predictions.csv": fit.predict()}
+    files |= {"weights.csv": fit.weights, "model.txt": f"{fit}\n"}
+    files |= {"report.html": fit.report} if report else {}
+    written = save(files, folder, FILES)
+    fit.save(folder / "stack", vectors=_SAVED_VECTORS)
+    return f"{fit}\n\n{highest(breeding_values)}\n\n{written}, stack"
 
 
 def write_baseline(fit: "IBCFFit", folder: Path) -> str:

@@ -47,11 +47,16 @@ def predict(
             f"{out} holds a fit's own tables, which these would replace. Choose another."
         )
     folder.check_folder(out, [sources.genotypes, sources.kinship, rows], FILES)
-    saved, tables = gs.load(fit / "fit.nc" if fit.is_dir() else fit), {}
+    if (fit / "model.txt").exists():
+        fit /= "stack" if (fit / "weights.csv").exists() else "fit.nc"
+    saved, tables = gs.load(fit), {}
     new: dict[str, Any] = {"genotypes": sources.read_genotypes(), "kinship": sources.read_kinship()}
-    new["min_overlap"], model = min_overlap, saved.model
+    new["min_overlap"], model = (
+        min_overlap,
+        next(iter(getattr(saved, "fits", {"": saved}).values())).model,
+    )
     if rows is not None:
-        line = saved._assembly.traits.trial.line
+        line = model._assembly.traits.trial.line
         table = gs.read_phenotypes(rows, missing=[], encoding=sources.encoding)
         table = table if line in table else table.rename(columns={table.attrs["line"]: line})
         tables["predictions.csv"] = saved.predict(table, interval=interval, **new)

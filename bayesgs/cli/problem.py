@@ -14,6 +14,8 @@ import bayesgs as gs
 from bayesgs.cli.markers import Sources
 from bayesgs.errors import ModelError, tell
 
+_WHOLE_PEDIGREE = 10_000
+
 
 @Parameter(name="*")
 @dataclass(kw_only=True)
@@ -36,6 +38,22 @@ class Problem(Sources):
         Leave out markers with a smaller minor allele frequency.
     call_rate
         Leave out markers with a smaller share of calls.
+    pedigree
+        A table of lines and their parents. With --genotypes it makes the single-step H.
+    family
+        The response's distribution.
+    classes
+        The classes in order, as in low,medium,high, if they are not numbers.
+    censored
+        A column that marks censored records; for intervals, a comma and a column of upper bounds.
+    dominance
+        Add a dominance term.
+    epistasis
+        Add an additive × additive term.
+    qtl
+        Markers to fit as fixed effects, separated by commas.
+    groups
+        A table of markers and their groups, each of which gets its own term.
     model
         "gxe" adds genotype by environment interaction to GBLUP. "multitrait" does so with variances
         that the traits share. Without genotypes or a kinship, lines are independent.
@@ -79,6 +97,14 @@ class Problem(Sources):
     map: Path | None = None
     maf: float = 0.0
     call_rate: float = 0.0
+    pedigree: Path | None = None
+    family: Literal["gaussian", "binary", "ordinal", "student"] = "gaussian"
+    classes: str | None = None
+    censored: str | None = None
+    dominance: bool = False
+    epistasis: bool = False
+    qtl: str | None = None
+    groups: Path | None = None
     model: Literal["gxe", "multitrait"] | None = None
     by: list[str] | None = None
     residual: str | None = None
@@ -97,13 +123,29 @@ class Problem(Sources):
 
     @property
     def files(self) -> list[Path | None]:
-        return [self.phenotypes, self.genotypes, self.kinship, self.map]
+        return [self.phenotypes, self.genotypes, self.kinship, self.map, self.pedigree, self.groups]
 
     def check(self, methods: list[Any]) -> None:
         """Refuse options that do not go together, before any file is read."""
-        has_source = self.genotypes or self.kinship
+        has_source, has_markers = (
+            self.genotypes or self.kinship or self.pedigree,
+            self.genotypes and not self.pedigree,
+        )
+        if not has_markers and (self.dominance or self.epistasis or self.qtl or self.groups):
+            raise ModelError("--dominance, --epistasis, --qtl and --groups need --genotypes alone.")
+        if self.pedigree and self.kinship:
+            raise ModelError("Give either --pedigree or --kinship.")
         if methods == [gs.IBCF]:
-            modelling = ("model", "by", "residual", "fixed", "random", "field", "weights")
+            modelling = (
+                "model",
+                "by",
+                "residual",
+                "fixed",
+                "random",
+                "field",
+                "weights",
+                "censored",
+            )
             if given := [f"--{name}" for name in modelling if getattr(self, name)]:
                 raise ModelError(f"IBCF has no model to take {', '.join(given)}.")
             if has_source:
@@ -116,15 +158,15 @@ class Problem(Sources):
                     "--model has its own GBLUP terms. For others, leave it out and use --by env."
                 )
             if method is not gs.GBLUP and not (
-                self.genotypes or (has_source and method is gs.CBLUP)
+                has_markers or (has_source and method in (gs.CBLUP, gs.RKHS))
             ):
                 raise ModelError(
-                    f"{method.__name__} needs markers: give --genotypes, or use --method GBLUP."
+                    f"{method.__name__} needs markers: give --genotypes alone, or use GBLUP."
                 )
 
     @cached_property
     def _records(self) -> Any:
-        from bayesgs.cli.inputs import select
+        from bayesgs.cli.inputs import in_order, select
 
         options: Any = {
             name: getattr(self, name)
@@ -132,13 +174,26 @@ class Problem(Sources):
         }
         if self.wide:
             options["wide"] = [name.strip() for given in self.trait for name in given.split(",")]
-        return select(gs.read_phenotypes(self.phenotypes, **options), self.where or [])
+        records = select(gs.read_phenotypes(self.phenotypes, **options), self.where or [])
+        return in_order(records, self.trait[0], self.classes) if self.classes else records
 
     @cached_property
     def _source(self) -> Any:
         if self.kinship is not None:
             return self.read_kinship()
-        return self.read_genotypes(self.map, maf=self.maf, call_rate=self.call_rate)
+        genotypes = self.read_genotypes(self.map, maf=self.maf, call_rate=self.call_rate)
+        if self.pedigree is None:
+            return genotypes
+        ploidy = self.ploidy or max(genotypes.ploidy if genotypes else 2, 2)
+        pedigree = gs.read_pedigree(self.pedigree, ploidy=ploidy, encoding=self.encoding)
+        lines = list(self._records[self._records.attrs["line"]].dropna())
+        lines += list(pedigree.lines) if len(pedigree.lines) <= _WHOLE_PEDIGREE else []
+        return gs.single_step(pedigree, genotypes, lines) if genotypes else pedigree.kinship(lines)
+
+    def _further_terms(self) -> list[Any]:
+        kinds = {gs.Dominance: self.dominance, gs.Epistasis: self.epistasis}
+        terms: list[Any] = [kind(self._source) for kind, wanted in kinds.items() if wanted]
+        return terms + ([gs.KnownQTL(self._source, self.qtl.split(","))] if self.qtl else [])
 
     def build(self, method: Any) -> Any:
         """Return the model that has this method, or IBCF."""
@@ -148,7 +203,7 @@ class Problem(Sources):
         records, encoding = self._records, self.encoding
         response = inputs.responses(records, self.trait, self.model == "multitrait")
         line, env = records.attrs["line"], self.env
-        genetic = None if self.genotypes or self.kinship or self.model else line
+        genetic = None if self.genotypes or self.kinship or self.pedigree or self.model else line
         random = [terms.random_term(text, encoding, genetic) for text in self.random or []]
         crossings = [terms.structures(text, encoding) for text in self.by or []]
         factors = terms.crossed_columns([*crossings, *(t.by for t in random if t.role != "other")])
@@ -163,11 +218,15 @@ class Problem(Sources):
         fixed += [terms.field_term(self.field)] if self.field else []
         options: dict[str, Any] = {"line": line, "env": env, "priors": self.priors}
         options |= {"weights": self.weights, "ungenotyped": self.ungenotyped}
+        options |= {"family": self.family, "censored": self.censored and self.censored.split(",")}
+        fixed += self._further_terms()
         if self.residual is not None:
             options["residual"] = gs.Residual(by=terms.structures(self.residual, encoding))
         if self.model is not None:
             recipe: Any = gs.gxe_model if self.model == "gxe" else gs.multitrait_model
             return recipe(records, response, self._source, terms=fixed + random, **options)
         means = terms.environment_means(records, env, random)
-        genomic = terms.genomic_terms(method, self._source, crossings)
+        genomic = terms.genomic_terms(
+            method, self._source, crossings, inputs.groups(self.groups, encoding)
+        )
         return gs.Model(records, response, means + fixed + genomic + random, **options)

@@ -1,8 +1,8 @@
 """Turn command-line options into terms. Methods and structures are found among the exports."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -21,16 +21,40 @@ def exported(base: type | tuple[type, ...], name: str, what: str) -> Any:
     """Return the exported class of this name, so that a new one needs no entry here."""
     names = [export for export in dir(gs) if export[0].isupper()]
     names = [export for export in names if issubclass(getattr(gs, export), base)]
+    names = [export for export in names if getattr(getattr(gs, export), "is_method", True)]
     if (found := match_column(names, name)) is None:
         raise ModelError(f"There is no {what} {name!r}. Choose from {', '.join(names)}.")
     return getattr(gs, found)
 
 
-def method_choice(text: str, reml: bool) -> tuple[Any, bool]:
-    """Return the class that a name such as "BayesB" or "GBLUP-REML" means, and whether by REML."""
-    name = re.sub(r"-REML$", "", text, flags=re.IGNORECASE)
-    kind = exported((GenomicTerm, gs.IBCF), name, "method")
-    return kind, (reml or name != text) and kind is not gs.IBCF
+class Method(NamedTuple):
+    """Classes, each with whether it is fitted by REML. Several make a stack."""
+
+    members: tuple[tuple[Any, bool], ...]
+
+    @property
+    def kinds(self) -> list[Any]:
+        return [kind for kind, _ in self.members]
+
+    @property
+    def names(self) -> list[str]:
+        return [kind.__name__ + "-REML" * reml for kind, reml in self.members]
+
+    def build(self, build: Callable[[Any], Any]) -> Any:
+        models = [gs.REML(build(kind)) if reml else build(kind) for kind, reml in self.members]
+        return (
+            gs.Stack(dict(zip(self.names, models, strict=True))) if len(models) > 1 else models[0]
+        )
+
+
+def method_choice(text: str, reml: bool) -> Method:
+    """Read "BayesB", "GBLUP-REML" or "GBLUP+RKHS+BayesR"."""
+    members = []
+    for part in (part.strip() for part in text.split("+")):
+        name = re.sub(r"-REML$", "", part, flags=re.IGNORECASE)
+        kind = exported((GenomicTerm, gs.IBCF), name, "method")
+        members.append((kind, (reml or name != part) and kind is not gs.IBCF))
+    return Method(tuple(members))
 
 
 def structures(text: str, encoding: str | None) -> list[Structure]:
@@ -69,11 +93,15 @@ def _argument(kind: type, text: str, encoding: str | None) -> Any:
     return int(text) if text.isdigit() else float(text)
 
 
-def genomic_terms(method: Any, source: Any, crossings: Sequence[list[Structure]]) -> list[Any]:
+def genomic_terms(
+    method: Any, source: Any, crossings: Sequence[list[Structure]], groups: Any
+) -> list[Any]:
     """Return the method's main effect, and a GBLUP term for each crossing."""
     if source is None:
         return []
     crossed = [gs.GBLUP(source, by=crossing) for crossing in crossings]
+    if groups is not None:
+        return [*gs.marker_groups(method, source, groups), *crossed]
     if method not in (gs.GBLUP, gs.BRR):
         return [method(source), *crossed]
     # Estimated correlations between all levels already hold what the levels have in common.

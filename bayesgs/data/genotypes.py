@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgs.data.calls import MISSING, Calls, as_floats, encode, is_missing, join, marker_chunks
-from bayesgs.data.labels import as_labels, match_column, unique_labels
+from bayesgs.data.labels import as_labels, match_column, near_matches, unique_labels
 from bayesgs.data.maps import checked_alleles, checked_map
 from bayesgs.errors import DataError, preview, tell, whole_number
 from bayesgs.memory import require_memory
@@ -48,6 +48,7 @@ class Genotypes:
     """
 
     removed: pd.DataFrame | None = None
+    is_part = False  # of a larger set, so a line without calls here is still genotyped
 
     def __init__(
         self,
@@ -179,7 +180,7 @@ class Genotypes:
                 f"Missing calls imputed with their marker's mean: {self.missing_calls:,} "
                 f"({1 - self.call_rates.mean():.2%})."
             )
-        if len(sparse := self.lines[self.call_rates < _POOR_CALL_RATE]):
+        if not self.is_part and len(sparse := self.lines[self.call_rates < _POOR_CALL_RATE]):
             notes.append(
                 f"Lines with under {_POOR_CALL_RATE:.0%} of their calls look more average, and "
                 f"more certain, than they are: {preview(sparse)}."
@@ -234,11 +235,14 @@ class Genotypes:
             yield chunk, self.calls.take(columns[chunk], rows), self.means[columns[chunk]]
 
     def centred_chunks(
-        self, rows: Any = slice(None), dtype: Any = float
+        self, rows: Any = slice(None), code: Any = None
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield (place, dosages less their marker's mean), in which a missing call is 0."""
+        """Yield (place, dosages less their marker's mean), in which a missing call is 0.
+
+        `code` takes the calls and the means, and returns another coding of them.
+        """
         for place, calls, means in self.chunks(rows):
-            yield place, centre(calls, means, dtype)
+            yield place, (code or centre)(calls, means)
 
     def centred(self) -> np.ndarray:
         """Return all of `centred_chunks` as one float matrix."""
@@ -250,7 +254,11 @@ class Genotypes:
         """Return these genotypes without the lines that have no calls at all."""
         if not self.varies.any():
             raise DataError("No marker varies among the genotyped lines.")
-        return self if self.call_rates.all() else self.subset(lines=np.flatnonzero(self.call_rates))
+        return (
+            self
+            if self.is_part or self.call_rates.all()
+            else self.subset(lines=np.flatnonzero(self.call_rates))
+        )
 
     def subset(self, markers: Any = None, lines: Any = None) -> "Genotypes":
         """Return these genotypes at the markers and lines in some places."""
@@ -259,6 +267,19 @@ class Genotypes:
         return self._with(
             self.calls.subset(markers, lines), self.lines[lines], self.markers[markers]
         )
+
+    def places(self, markers: Any) -> np.ndarray:
+        names = pd.Index(as_labels(markers), dtype=object)
+        if len(absent := names.difference(self.markers, sort=False)):
+            raise DataError(
+                f"The genotypes lack {preview(absent)}.{near_matches(absent, self.markers)}"
+            )
+        return self.markers.get_indexer(names)
+
+    def part(self, markers: np.ndarray) -> "Genotypes":
+        part = self.subset(markers)
+        part.is_part = True
+        return part
 
     def with_unknown_lines(self, lines: pd.Index) -> "Genotypes":
         """Return these genotypes with more lines, all of whose calls are missing."""
@@ -272,7 +293,7 @@ class Genotypes:
 
     def _with(self, calls: Calls, lines: pd.Index, markers: pd.Index) -> "Genotypes":
         other = self.from_calls(calls, lines, markers, self.ploidy)
-        other.origin = self.origin
+        other.origin, other.is_part = self.origin, self.is_part
         other.map, other.alleles = (
             x if x is None else x.loc[markers] for x in (self.map, self.alleles)
         )
@@ -287,8 +308,8 @@ class Genotypes:
         return " ".join([f"Genotypes({size})", *self.notes()])
 
 
-def centre(calls: np.ndarray, means: np.ndarray, dtype: Any = float) -> np.ndarray:
-    centred = np.subtract(calls, means.astype(dtype), dtype=dtype)
+def centre(calls: np.ndarray, means: np.ndarray) -> np.ndarray:
+    centred = calls - means
     if calls.dtype == np.int8:
         centred *= calls != MISSING
     else:

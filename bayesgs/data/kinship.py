@@ -1,13 +1,14 @@
 """Relationship matrices: made from markers, or checked as given."""
 
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import blas
 
-from bayesgs.data.genotypes import Genotypes
+from bayesgs.data import kernels
+from bayesgs.data.genotypes import Genotypes, centre
 from bayesgs.data.labels import unique_labels
 from bayesgs.errors import DataError, preview, tell
 from bayesgs.memory import require_memory
@@ -20,34 +21,52 @@ _products = WeakKeyDictionary[Genotypes, np.ndarray]()  # so that folds and term
 _ASYMMETRY_ALLOWED = 1e-4  # of the mean diagonal: rounding, in a file
 
 
-def kinship(genotypes: Genotypes | pd.DataFrame) -> pd.DataFrame:
+def kinship(
+    genotypes: Genotypes | pd.DataFrame,
+    kind: Literal["additive", "dominance", "epistasis", "gaussian"] = "additive",
+    *,
+    bandwidth: float = 1.0,
+) -> pd.DataFrame:
     """Return VanRaden's genomic relationship matrix, WWᵀ / (ploidy · Σ pⱼ(1 − pⱼ)).
 
     W holds the dosages less their marker's mean over all the lines given.
+
+    Parameters
+    ----------
+    kind, bandwidth
+        For the matrix of `Dominance`, `Epistasis` or `RKHS` instead.
     """
+    if kind not in (kinds := ("additive", "dominance", "epistasis", "gaussian")):
+        raise DataError(f"kind must be one of {preview(kinds)}, not {kind!r}.")
     if not isinstance(genotypes, Genotypes):
         genotypes = Genotypes(genotypes)
     genotypes.usable()
     for note in genotypes.notes():
         tell(note)
-    matrix = cross_product(genotypes) / genotypes.heterozygosity
+    matrix = products(
+        genotypes, (kernels.dominance if kind == "dominance" else kernels.additive)(genotypes)
+    )
+    if kind in ("epistasis", "gaussian"):
+        transform = (
+            kernels.epistatic if kind == "epistasis" else kernels.gaussian(matrix, bandwidth)
+        )
+        matrix = kernels.transformed(matrix, transform)
     return pd.DataFrame(matrix, genotypes.lines, genotypes.lines.rename(None), copy=False)
 
 
-def cross_product(genotypes: Genotypes) -> np.ndarray:
-    """Return WWᵀ, without a float copy of all of W. It may be shared, so it is read-only."""
-    if genotypes in _products:
-        return _products[genotypes]
+def products(genotypes: Genotypes, coding: kernels.Coding) -> np.ndarray:
+    """Return WWᵀ over the coding's divisor, without a float copy of all of W."""
+    if coding.code is centre and genotypes in _products:
+        return _products[genotypes].copy()
     lines = len(genotypes.lines)
     check_size(lines)
     require_memory(24 * lines**2, "This kinship", "Use fewer lines, or a term such as BayesC.")
     product = np.zeros((lines, lines), order="F")
-    for _, centred in genotypes.centred_chunks():
-        product = blas.dsyrk(1.0, centred.T, beta=1.0, c=product, trans=True, overwrite_c=True)
+    for _, coded in genotypes.centred_chunks(code=coding.code):
+        product = blas.dsyrk(1 / coding.divisor, coded, beta=1.0, c=product, overwrite_c=True)
     product += np.triu(product, 1).T
-    product.flags.writeable = False
-    if lines <= _MOST_LINES_KEPT:
-        _products[genotypes] = product.T
+    if coding.code is centre and lines <= _MOST_LINES_KEPT:
+        _products[genotypes] = product.T.copy()
     return product.T
 
 

@@ -1,6 +1,7 @@
 """Put new genotypes on the footing of those that a model was fitted to."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -122,7 +123,7 @@ class Matched:
             )
             differing += np.sum(gaps > 0.5, axis=1)
             compared += np.isfinite(gaps).sum(axis=1)
-        if len(others := self.new.lines[rows[differing > _MOST_DISCORDANT * compared]]):
+        if len(others := self.new.lines[rows[differing > _MOST_DISCORDANT * compared + 1]]):
             raise DataError(
                 f"The fit has lines called {preview(others)}, but over {_MOST_DISCORDANT:.0%} of "
                 "their calls differ in the new genotypes. If they are other lines, rename them; "
@@ -133,11 +134,13 @@ class Matched:
         calls = self.new.calls.take(np.maximum(self.place[markers], 0), rows)
         return self._recoded(as_floats(calls), markers)
 
-    def centred_chunks(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def centred_chunks(
+        self, rows: np.ndarray, code: Any = centre
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         """As the training genotypes' `centred_chunks`, in step with them and by their means."""
         training, markers = self.training, np.flatnonzero(self.training.varies)
         for chunk in marker_chunks(len(training.lines), len(markers)):
-            yield chunk, centre(self.dosages(markers[chunk], rows), training.means[markers[chunk]])
+            yield chunk, code(self.dosages(markers[chunk], rows), training.means[markers[chunk]])
 
     def novelty(self, rows: np.ndarray) -> np.ndarray:
         """Return each line's sum of squares, and count, at the markers constant in training."""

@@ -1,6 +1,7 @@
 """Pictures of draws: priors, posteriors, chains and replicates."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,13 @@ def plot_ranks(scalars: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
+def _outline(values: np.ndarray, observed: Any) -> Any:
+    if observed.dtype.kind != "i":
+        return array_stats.kde(values)[:2]
+    shares = np.bincount(values.astype(int), minlength=int(observed.max()) + 1) / len(values)
+    return np.arange(1, len(shares) + 1), shares  # of the classes, in order
+
+
 def plot_replicates(idata: xr.DataTree) -> Figure:
     (observed,), (replicates,) = (
         idata[group].data_vars.values() for group in ("observed_data", "posterior_predictive")
@@ -77,11 +85,9 @@ def plot_replicates(idata: xr.DataTree) -> Figure:
     figure, grid = panels(len(set(traits)), 3, 4.2, 2.8)
     for axes, trait in zip(grid, dict.fromkeys(traits), strict=True):
         for own in drawn[:, traits == trait]:
-            (line,) = axes.plot(*array_stats.kde(own)[:2], color=GREY, linewidth=0.6)
+            (line,) = axes.plot(*_outline(own, observed), color=GREY, linewidth=0.6)
         line.set_label("Replicates")
-        axes.plot(
-            *array_stats.kde(observed.values[traits == trait])[:2], color=INK, label="Records"
-        )
+        axes.plot(*_outline(observed.values[traits == trait], observed), color=INK, label="Records")
         axes.set(yticks=[], ylabel="Density")
         title(axes, trait)
     grid[0].legend(frameon=False)

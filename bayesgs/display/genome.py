@@ -18,7 +18,7 @@ _GAP = 0.01
 
 
 def plot_along_genome(
-    rows: Mapping[str, pd.Series], markers: pd.Index, table: pd.DataFrame | None
+    rows: Mapping[str, pd.Series], markers: pd.Index, table: pd.DataFrame | None, size: int = 3
 ) -> Figure:
     """Draw each series in a panel, by position or, without a map, in the markers' order."""
     figure, grid = panels(len(rows), 1, 9.6, 2.0, sharex=True)
@@ -38,7 +38,7 @@ def plot_along_genome(
         grid[-1].set_xlabel(f"Chromosome{unplaced}")
     for axes, (label, values) in zip(grid, rows.items(), strict=True):
         for chosen, colour in ((~second, INK), (second, _SECOND_INK)):
-            axes.plot(x[chosen], values[chosen], ".", color=colour, markersize=3)
+            axes.plot(x[chosen], values[chosen], ".", color=colour, markersize=size)
         axes.axhline(0, color="0.6", linewidth=0.6)
         axes.set_title(label, fontsize="medium", loc="left")
     return figure

@@ -118,6 +118,20 @@ class Pictures:
             rows, table.index, getattr(source, "map", None) if map is None else map
         )
 
+    def windows(self, term: str | None = None, **options: Any) -> Figure:
+        """Draw each window's share of the variance, and its wppa. See `Fit.windows`."""
+        rows = {}
+        for trait, table in by_trait(self._fit, self._fit.windows(term, **options)).items():
+            rows[f"{short(trait)}: share of the variance, by window"] = table["mean"]
+            rows[f"{short(trait)}: probability of association"] = table["wppa"]
+        places = table[["chromosome"]].assign(position=(table["start"] + table["end"]) / 2)
+        labels = table.index.astype(str)
+        mapped = (table["chromosome"] != "").any()
+        figure = plot_along_genome(rows, labels, places.set_axis(labels) if mapped else None, 6)
+        if not mapped:
+            figure.axes[-1].set_xlabel("Window, in the markers' order")
+        return figure
+
     def genetic_correlations(self, between: str | Sequence[str] | None = None) -> Figure:
         """Draw the posterior mean correlations. `between` is as for `Fit.genetic_correlations`."""
         means = self._fit.genetic_correlations(between)["mean"]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from bayesgs.model import Model
 
 _MOST_ROWS, _TOP_LINES, _TOP_MARKERS = 200, 25, 10
-_MOST_LINES_IN_KINSHIP = 3000
+_MOST_LINES_IN_KINSHIP, _MOST_WINDOW_TERMS = 3000, 4
 
 
 class Piece(NamedTuple):
@@ -100,6 +100,11 @@ def _sections(fit: "Fit") -> Iterator[tuple[str, list[Piece]]]:
         ]
         pieces = [_picture(fit.plot.markers(name), "Markers along the genome")] if drawn else []
         yield f"Markers of {name}", [*pieces, _table(table, "The clearest effects.")]
+    for name in fit.window_terms[:_MOST_WINDOW_TERMS] if drawn and fit.is_sampled else ():
+        clearest = _table(
+            fit.windows(name).nlargest(_TOP_MARKERS, ["wppa", "mean"]), "The clearest."
+        )
+        yield f"Windows of {name}", [_picture(fit.plot.windows(name), "Genomic windows"), clearest]
     if fit.is_sampled:
         traces = _picture(fit.plot.trace(), "The slowest scalars' chains")
         yield "Chains", [traces, _picture(fit.plot.ranks(), "Their ranks")]
@@ -122,8 +127,29 @@ def _sections(fit: "Fit") -> Iterator[tuple[str, list[Piece]]]:
 def report_html(fit: "Fit") -> str:
     with silenced():
         sections = [(heading, pieces) for heading, pieces in _sections(fit) if pieces]
-    page = _templates().get_template("report.html")
-    return page.render(fit=fit, sections=sections, version=version("bayesgs"))
+    return _page(fit, fit.model.equation, fit, sections)
+
+
+def stack_html(stack: Any) -> str:
+    first = next(iter(stack.fits.values()))
+    sections = [("Weights", [_table(stack.weights)])]
+    for trait, table in by_trait(first, stack.breeding_values()).items():
+        sections.append(
+            (f"Breeding values for {trait}", [_table(table.nlargest(_TOP_LINES, "mean"))])
+        )
+    sections += [
+        (name, [Piece("lines", f"{fit.model}\n\n{fit}")]) for name, fit in stack.fits.items()
+    ]
+    return _page(stack, " + ".join(stack.fits), first, sections)
+
+
+def _page(fit: Any, heading: str, first: "Fit", sections: Any) -> str:
+    given = {"notes": first.model.notes, "seed": first.seed, "version": version("bayesgs")}
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(fit=fit, title=heading, sections=sections, **given)
+    )
 
 
 def write_report(fit: "Fit", path: str | os.PathLike[str]) -> None:

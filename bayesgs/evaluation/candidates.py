@@ -2,6 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +11,13 @@ import pandas as pd
 
 from bayesgs.data.labels import as_labels, match_column
 from bayesgs.data.long_form import TRAIT
-from bayesgs.errors import ModelError
+from bayesgs.errors import DataError, ModelError, tell
 from bayesgs.evaluation import shared_basis
 from bayesgs.evaluation.hidden import Predicted, Predictor, sample_hidden
+from bayesgs.evaluation.schemes import Records
 from bayesgs.ibcf import IBCF
 from bayesgs.model import Model
+from bayesgs.models.families.ordinal import class_numbers
 from bayesgs.models.fingerprint import fingerprint
 from bayesgs.models.placement import level_labels
 from bayesgs.models.trial import ROW, numeric_column
@@ -43,8 +46,10 @@ class Candidate(ABC):
     ----------
     line, env, y
         Each row's labels, and its responses as rows × traits.
-    usable
-        Marks the rows that it has not left out for want of genotypes.
+    usable, exact
+        Mark the rows that it has not left out for want of genotypes, and that are not censored.
+    classes
+        Their labels by value, if the response has classes.
     has_covariates
         Whether it has non-genetic effects besides the environments' means.
     """
@@ -57,12 +62,17 @@ class Candidate(ABC):
         self._columns: list[Any] = [
             match_column(data.columns, trait) or int(trait) for trait in self.traits
         ]
-        self.y = np.column_stack(
-            [numeric_column(data, name, "The response") for name in self._columns]
-        )
+        self.classes: dict[float, str] = {}
+        if (family := self.arguments.get("family")) in ("binary", "ordinal"):
+            numbers, self.classes = class_numbers(data[self._columns[0]], family)
+            self.y = numbers[:, None]
+        else:
+            self.y = np.column_stack(
+                [numeric_column(data, x, "The response") for x in self._columns]
+            )
         self.line = as_labels(np.arange(len(data)) if line is None else data[line])
         self.env = np.full(len(data), None) if env is None else as_labels(data[env])
-        self.usable = np.full(len(data), True)
+        self.usable, self.exact = np.full((2, len(data)), True)
 
     def inputs(self) -> list[Any]:
         """Return all that its predictions depend on."""
@@ -70,9 +80,10 @@ class Candidate(ABC):
 
     def training(self, row: np.ndarray, trait: np.ndarray) -> pd.DataFrame:
         """Return the data without some responses."""
-        y, data = self.y.copy(), self.data.copy()
-        y[row, trait] = np.nan
-        data[self._columns] = y
+        hidden, data = np.full(self.y.shape, False), self.data.copy()
+        hidden[row, trait] = True
+        for name, numbers, own in zip(self._columns, self.y.T, hidden.T, strict=True):
+            data[name] = data[name].mask(own) if self.classes else np.where(own, np.nan, numbers)
         return data
 
     @abstractmethod
@@ -98,6 +109,10 @@ class _Sampled(Candidate):
         assembly = model._assembly
         super().__init__(model, assembly.traits.trial.line, model.env, model.traits)
         self.usable = model._kept
+        if not assembly.family.is_exact.all():
+            self.exact[np.flatnonzero(self.usable)[assembly.traits.row_numbers]] = (
+                assembly.family.is_exact
+            )
         self._identity = fingerprint(model._identity())
         lines = [effect.placement.columns for effect in assembly.effects if effect.role != "other"]
         lines = [columns for columns in lines if columns != (ROW,)]
@@ -152,4 +167,31 @@ def as_candidate(name: str, method: Any) -> Candidate:
     for kind, candidate in kinds.items():
         if isinstance(method, kind):
             return candidate(method)
-    raise ModelError(f"{name!r} must be a Model, a REML or an IBCF; got {type(method).__name__}.")
+    if hasattr(method, "candidate"):
+        return method.candidate()
+    raise ModelError(f"{name!r} must be a Model, REML, Stack or IBCF; got {type(method).__name__}.")
+
+
+def common_records(candidates: Mapping[str, Candidate]) -> tuple[Records, np.ndarray]:
+    """Return the records that every method can use, and their responses as rows × traits."""
+    (first_name, first), columns = next(iter(candidates.items())), dict[str, np.ndarray]()
+    for name, own in candidates.items():
+        labels = zip((own.line, own.env), (first.line, first.env), strict=True)
+        if not all(np.array_equal(*pair) for pair in labels):
+            raise DataError(
+                f"{name!r} and {first_name!r} have different rows, so they cannot share splits. "
+                "Build all methods from one table, with the same line and env columns."
+            )
+        for trait, values in zip(own.traits, own.y.T, strict=True):
+            if not np.array_equal(columns.setdefault(trait, values), values, equal_nan=True):
+                raise DataError(f"{name!r} has other values of {trait!r} than an earlier method.")
+    y = np.column_stack(list(columns.values()))
+    usable = np.all([own.usable for own in candidates.values()], axis=0)
+    if unusable := np.count_nonzero(~usable & np.isfinite(y).any(axis=1)):
+        tell(f"{unusable:,} rows are never hidden or scored, as some method lacks their genotypes.")
+    present = (
+        np.isfinite(y)
+        & (usable & np.all([own.exact for own in candidates.values()], axis=0))[:, None]
+    )
+    others = first.data.drop(columns=[name for name in first.data if str(name) in columns])
+    return Records(others, first.line, first.env, list(columns), present), y

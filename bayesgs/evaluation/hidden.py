@@ -30,7 +30,10 @@ _GROUPS = 4  # of consecutive draws in each chain, whose means show the error
 
 
 class Predicted(NamedTuple):
-    """Hidden records' predictions, their additive and non-genetic parts, and each trait's h²."""
+    """Hidden records' predictions, their additive and non-genetic parts, and each trait's h².
+
+    With `classes`, which are their values, a prediction is the mean of those under `probabilities`.
+    """
 
     total: np.ndarray
     genetic: np.ndarray
@@ -38,6 +41,8 @@ class Predicted(NamedTuple):
     h2: np.ndarray
     draws: int = 0
     precise: bool = True
+    classes: np.ndarray = np.zeros(0)
+    probabilities: np.ndarray = np.zeros(0)
 
 
 class Predictor:
@@ -145,6 +150,7 @@ def sample_hidden(assembly: Assembly, predictor: Predictor, seed: int) -> Predic
         return batches
 
     run(max(_LONG_TUNE if assembly.correlations else _TUNE, chains.warm_up), tuning=True)
+    family, probabilities = assembly.family, list[np.ndarray]()
     means, squares, h2, draws = [], 0.0, np.zeros(len(names)), 0
     while True:
         batches = run(_FIRST_DRAWS, tuning=False)
@@ -155,11 +161,20 @@ def sample_hidden(assembly: Assembly, predictor: Predictor, seed: int) -> Predic
         squares += np.sum(read[:, 0] ** 2, axis=(0, 1))
         h2 += [sum(b.scalars[name].sum() for own in batches for b in own) for name in names]
         draws += _FIRST_DRAWS
+        for own, liabilities in zip(batches, read[:, 0], strict=True) if family.classes else ():
+            scalars = {k: np.concatenate([b.scalars[k] for b in own]) for k in own[0].scalars}
+            probabilities.append(family.probabilities(liabilities, scalars))
         pooled = np.concatenate(means, axis=2)
         precise = _is_precise(pooled[:, 0], squares / (PAIR * draws), predictor.cell)
         if precise or draws >= _MOST_DRAWS:
             total, genetic, fixed = pooled.mean(axis=(0, 2))
-            return Predicted(total, genetic, fixed, h2 / (PAIR * draws), draws, precise)
+            found = Predicted(total, genetic, fixed, h2 / (PAIR * draws), draws, precise)
+            if not family.classes:
+                return found
+            classes, mean = np.array([*family.classes]), np.mean(probabilities, axis=0)
+            return found._replace(
+                total=mean @ classes, fixed=0 * fixed, classes=classes, probabilities=mean
+            )
 
 
 def _is_precise(means: np.ndarray, mean_squares: np.ndarray, cell: np.ndarray) -> bool:

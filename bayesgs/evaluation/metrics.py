@@ -1,6 +1,6 @@
 """Accuracy, bias and error of predictions within groups, and the uncertainty of their means."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,17 @@ def score(
     influence = np.where(used & np.isfinite(influence), influence, 0)
     slope = np.where(x_sd > _FLAT * y_sd, pearson * y_sd / x_sd, np.nan)
     return Scores(count, pearson, slope, rmse, maape, influence)
+
+
+def concordance(observed: Any, predicted: Any) -> float:
+    """Return the share of pairs of unequal class that are predicted in order: for two, the AUC."""
+    observed, predicted = (np.asarray(x)[np.isfinite(predicted)] for x in (observed, predicted))
+    right = pairs = 0.0
+    for value in np.unique(observed)[1:]:
+        below, own = np.sort(predicted[observed < value]), predicted[observed == value]
+        right += sum(np.searchsorted(below, own, side).sum() for side in ("left", "right")) / 2  # type: ignore[call-overload]
+        pairs += len(below) * len(own)
+    return right / pairs if pairs else np.nan
 
 
 def mean_and_error(

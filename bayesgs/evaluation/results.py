@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from bayesgs.errors import ModelError, preview
-from bayesgs.evaluation.metrics import Scores, mean_and_error, score
+from bayesgs.evaluation.metrics import Scores, concordance, mean_and_error, score
 
 _CELL = ["trait", "env"]
 _TIE = 1e-9
@@ -63,6 +63,12 @@ class CrossValidation:
         columns = {name: getattr(scores, name) for name in ("pearson", "slope", "rmse", "maape")}
         if self.accuracy != "pearson":
             columns = {self.accuracy: _score(table, self.accuracy, group).pearson} | columns
+        if "brier" in table:
+            by_fold = table[["observed", "predicted", "brier"]].groupby(group)
+            columns["auc"] = by_fold.apply(
+                lambda x: concordance(x["observed"], x["predicted"])
+            ).to_numpy()
+            columns["brier"] = by_fold["brier"].mean().to_numpy()
         columns |= {"records": scores.records, "unpredicted": np.bincount(group) - scores.records}
         labels = table.iloc[np.unique(group, return_index=True)[1]][keys].reset_index(drop=True)
         folds = labels.assign(**columns).astype({"records": int, "unpredicted": int})
@@ -82,7 +88,16 @@ class CrossValidation:
                 row[metric], row[f"{metric}_se"] = _mean(cell, scores.pearson, scores.influence)
             rows.append(row)
         folds = self.folds().groupby(keys, sort=False, dropna=False)
-        rest = folds[["slope", "rmse", "maape", "h2", "seconds"]].mean()
+        rest = folds[
+            [
+                *["auc", "brier"] * ("brier" in self._table),
+                "slope",
+                "rmse",
+                "maape",
+                "h2",
+                "seconds",
+            ]
+        ].mean()
         rest["unpredicted"] = folds["unpredicted"].sum()
         return pd.DataFrame(rows).join(rest.reset_index(drop=True)).astype({"env": object})
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgs.errors import DataError, ModelError, preview, tell, whole_number
-from bayesgs.evaluation.candidates import Candidate, as_candidate
+from bayesgs.errors import ModelError, preview, tell, whole_number
+from bayesgs.evaluation.candidates import as_candidate, common_records
 from bayesgs.evaluation.folds import Checkpoint, Fold, Outcome, Study, Task
 from bayesgs.evaluation.metrics import FEWEST_LINES
 from bayesgs.evaluation.results import CrossValidation
 from bayesgs.evaluation.schemes import KFold, LeaveGroupOut, Records, Scheme
 from bayesgs.evaluation.workers import run_tasks
 from bayesgs.model import available_cores
+from bayesgs.results.prediction import class_columns
 from bayesgs.samplers.compiled import one_blas_thread
 from bayesgs.sampling import progress_bar
 
@@ -40,7 +41,7 @@ def cross_validate(
     Parameters
     ----------
     models
-        A dict by name of `Model`, `REML` and `IBCF`, or one of them. All need the same rows.
+        A dict by name of `Model`, `REML`, `Stack` and `IBCF`, or one. All need the same rows.
     scheme
         `KFold` (by default with 5 folds), `SparseTesting`, `LeaveTraitOut`, `LeaveGroupOut`, or the
         name of a column of your own folds.
@@ -72,7 +73,7 @@ def cross_validate(
         raise ModelError("executor must be a concurrent.futures executor, or a Dask client.")
     cores = available_cores() if cores is None else whole_number("cores", cores, 1)
     candidates = {str(name): as_candidate(name, method) for name, method in named.items()}
-    records, y = _common_records(candidates)
+    records, y = common_records(candidates)
     folds = _folds(scheme, records, len(candidates))
     study = Study(candidates, records.traits, folds, whole_number("seed", seed, 0))
 
@@ -92,28 +93,6 @@ def cross_validate(
     result = _tabulate(study, records, y, {task: outcomes[task] for task in tasks})
     _report_shortfalls(result)
     return result
-
-
-def _common_records(candidates: Mapping[str, Candidate]) -> tuple[Records, np.ndarray]:
-    """Return the records that every method can use, and their responses as rows × traits."""
-    (first_name, first), columns = next(iter(candidates.items())), dict[str, np.ndarray]()
-    for name, own in candidates.items():
-        labels = zip((own.line, own.env), (first.line, first.env), strict=True)
-        if not all(np.array_equal(*pair) for pair in labels):
-            raise DataError(
-                f"{name!r} and {first_name!r} have different rows, so they cannot share splits. "
-                "Build all methods from one table, with the same line and env columns."
-            )
-        for trait, values in zip(own.traits, own.y.T, strict=True):
-            if not np.array_equal(columns.setdefault(trait, values), values, equal_nan=True):
-                raise DataError(f"{name!r} has other values of {trait!r} than an earlier method.")
-    y = np.column_stack(list(columns.values()))
-    usable = np.all([own.usable for own in candidates.values()], axis=0)
-    if unusable := np.count_nonzero(~usable & np.isfinite(y).any(axis=1)):
-        tell(f"{unusable:,} rows are never hidden or scored, as some method lacks their genotypes.")
-    present = np.isfinite(y) & usable[:, None]
-    others = first.data.drop(columns=[name for name in first.data if str(name) in columns])
-    return Records(others, first.line, first.env, list(columns), present), y
 
 
 def _folds(scheme: Scheme, records: Records, methods: int) -> list[Fold]:
@@ -158,6 +137,7 @@ def _tabulate(
         observed=y[row, trait],
         **dict(zip(("predicted", "genetic", "fixed"), np.hstack(parts), strict=True)),
     )
+    predictions = predictions.join(_class_scores(study, outcomes, predictions["observed"], counts))
     env = pd.factorize(records.env, use_na_sentinel=False)[0]
     sizes = np.concatenate([np.bincount(env, own) for own in records.present.T])
     cell = trait * (env.max() + 1) + env[row]
@@ -166,6 +146,29 @@ def _tabulate(
     return CrossValidation(
         predictions, pd.DataFrame(fits, columns=columns), record, cell, sizes, has_covariates
     )
+
+
+def _class_scores(
+    study: Study, outcomes: Mapping[Task, Outcome], observed: pd.Series, counts: list[int]
+) -> pd.DataFrame:
+    """Return each class's probability and the Brier score, for the predictions that have them."""
+    tables = []
+    for (name, _), outcome, end in zip(outcomes, outcomes.values(), np.cumsum(counts), strict=True):
+        if (found := outcome.predicted) is not None and len(found.classes):
+            classes, rows = (
+                dict(sorted(study.candidates[name].classes.items())),
+                range(end - len(found.total), end),
+            )
+            table = pd.DataFrame(found.probabilities, rows, found.classes).reindex(
+                columns=[*classes], fill_value=0.0
+            )
+            errors = table - np.equal.outer(observed.to_numpy()[rows], [*classes])
+            tables.append(
+                table.set_axis(class_columns(classes), axis=1).assign(
+                    brier=(errors**2).sum(axis=1) / 2
+                )
+            )
+    return pd.concat(tables) if tables else pd.DataFrame()
 
 
 def _report_shortfalls(result: CrossValidation) -> None:

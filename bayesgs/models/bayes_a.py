@@ -46,12 +46,12 @@ class BayesA(MarkerTerm):
     def _constant_df(self) -> float:
         return float(self.df) if isinstance(self.df, Real) else _USUAL_DF
 
-    def shape(self) -> Parameter | None:
+    def shapes(self) -> list[Parameter]:
         if self.df is None:  # a trait that a dict leaves out
-            return None
+            return []
         name = f"{self.name}_df"
         df = Parameter(name, self.df, name, "variance", unit=1.0, start=_USUAL_DF, floor=2)
-        return None if df.is_fixed else df
+        return [] if df.is_fixed else [df]
 
     def declare(self, v: Any, pi: Any, dim: str, df: Any = None) -> Any:
         df = self._constant_df if df is None else df
@@ -73,7 +73,7 @@ class BayesA(MarkerTerm):
         constant = -betaln(shape / 2, 0.5) - math.log(shape - 2) / 2
         return len(squares) * constant - (shape + 1) / 2 * np.log1p(squares / (shape - 2)).sum()
 
-    def draw_scales(self, rng: np.random.Generator, squares: np.ndarray, df: Any = None) -> Any:
+    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray, df: Any = None) -> Any:
         df = self._constant_df if df is None else df
         gammas = rng.standard_gamma((df + self._informed(squares)) / 2, squares.shape)
         return (squares + (df - 2)) / (2 * gammas)

@@ -39,12 +39,12 @@ class BLASSO(MarkerTerm):
         expected_ratio = BGLR_R2 / context.random_terms / (1 - BGLR_R2)
         return pm.InverseGamma.dist(1.1, 0.1 * expected_ratio), context.residual
 
-    def derived(self, v: Any, residual_variance: Any) -> dict[str, Any]:
+    def derived(self, v: Any, residual_variance: Any, pi: Any, *shapes: Any) -> dict[str, Any]:
         if residual_variance is None:
             return {}
         return {f"{self.name}_lambda": (2 * residual_variance / v) ** 0.5}
 
-    def draw_scales(self, rng: np.random.Generator, squares: np.ndarray) -> np.ndarray:
+    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray) -> np.ndarray:
         # 1/w is inverse Gaussian. This is Michael, Schucany and Haas's method written for w, which
         # unlike `rng.wald` is stable as an effect nears 0.
         middle = np.sqrt(squares / 2)

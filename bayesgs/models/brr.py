@@ -61,15 +61,16 @@ class BRR(GenomicTerm):
         return declare_values(name, genotypes, pt.sqrt(v) * z, dim)
 
     def effect(self, context: Context, placement: Placement, shares: Shares, source: Any) -> Effect:
-        return _Ridge(
+        return Ridge(
             context, self.name, self.role, placement, shares, source, self.priors, self.declare
         )
 
 
-class _Ridge(KernelEffect):
+class Ridge(KernelEffect):
     """Sampled as a kernel, declared and stored as marker effects."""
 
     relationship: MarkerRelationship
+    has_effect_draws = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -107,6 +108,10 @@ class _Ridge(KernelEffect):
             f"{self.name}_z": (self._marker_dim, z),
             f"{self.name}_effect": (self._marker_dim, effects),
         }
+
+    def effect_draws(self, latent: Draws, scalars: Draws) -> np.ndarray:
+        drawn = self.variables(np.zeros(0), latent, scalars, np.random.default_rng(0))
+        return drawn[f"{self.name}_effect"][1]
 
     def latent(self, posterior: Draws) -> Draws:
         effects = posterior[f"{self.name}_effect"] * np.sqrt(self.marker_spread)

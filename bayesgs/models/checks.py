@@ -14,7 +14,7 @@ from bayesgs.models.term import Term
 
 RESERVED = ("residual", "intercept", "h2", "record", "plot", "chain", "draw")
 _ENDINGS = """sd variance variance_ratio coefficient pi df lambda eta effect z scale included
-partial correlation row_correlation column_correlation""".split()  # noqa: SIM905
+partial correlation row_correlation column_correlation class local""".split()  # noqa: SIM905
 
 
 def check_means(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -13,6 +13,9 @@ from bayesgs.models.names import Names
 from bayesgs.models.parameters import Parameter, Prior, half_t_table
 from bayesgs.models.trial import Trial
 from bayesgs.samplers.regression import Regression
+
+if TYPE_CHECKING:
+    from bayesgs.models.families.family import Family
 
 BGLR_R2 = 0.5
 """The share of the variance that BGLR's priors expect the random terms to explain between them."""
@@ -49,6 +52,7 @@ class Context:
     """
 
     trial: Trial
+    family: "Family"
     regression: Regression
     ordinary: Regression
     responses: list[str]
@@ -74,6 +78,9 @@ class Context:
                 "for the other terms. Remove the column that determines it."
             )
 
+        if self.family.classes:  # a liability's unit is its residual's SD
+            self.response_variance = self.unexplained = self.weighted_unexplained = 1.0
+
         for code, others in far_codes(self.trial.y, CODES):
             self.note(
                 f"{self.trial.response!r} holds {code:g}, though {others}. If that means "
@@ -81,7 +88,7 @@ class Context:
             )
         distances = np.abs(self.trial.y - np.median(self.trial.y))
         wild = distances > _WILD * np.quantile(distances, 0.9)
-        if wild.any() and np.quantile(distances, 0.9) > 0:
+        if self.family.is_gaussian and wild.any() and np.quantile(distances, 0.9) > 0:
             self.note(
                 f"Rows {preview(self.trial.records.index[wild])} have a {self.trial.response!r} "
                 f"far from the rest ({preview(np.unique(self.trial.y[wild]))}), and will dominate "

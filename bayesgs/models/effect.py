@@ -140,7 +140,7 @@ class BoundTerm(ABC):
 
     def kinships(self, given: Matched | pd.DataFrame) -> Kinships:
         if isinstance(given, Matched):
-            return FromMarkers(given, self.recorded)
+            return FromMarkers(given, self.recorded, None)
         recorded = self.placement.levels[self.recorded]
         return FromMatrix(given, recorded, self.recorded_kernel(), self.name)
 
@@ -207,6 +207,10 @@ class BoundTerm(ABC):
         """Return scalars that follow from the parameters, given as arrays or as tensors."""
         return {}
 
+    def from_values(self, values: Any) -> dict[str, Any]:
+        """Return scalars that follow from its values, given as an array or as a tensor."""
+        return {}
+
     def tally(self) -> Tally | None:
         """Return empty sums for its marker effects, or None if the effect has no markers."""
         return None
@@ -231,6 +235,7 @@ class Effect(BoundTerm):
 
     variance: Parameter
     draws_residual = True
+    has_effect_draws = False
     factors: Sequence[str] = ()
 
     def __init__(self, context: Context, name: str, role: str, placement: Placement) -> None:
@@ -283,6 +288,10 @@ class Effect(BoundTerm):
     def unseen(self, labels: pd.Index, scalars: Draws, rng: np.random.Generator) -> np.ndarray:
         """Return draws × labels of values for levels that the fit did not have."""
         raise self.unknown(labels)
+
+    def effect_draws(self, latent: Draws, scalars: Draws) -> np.ndarray:
+        """Return draws × markers, if it `has_effect_draws`."""
+        raise NotImplementedError
 
     def marker_effects(self, tallies: Sequence[Any], scalars: Draws) -> pd.DataFrame:
         raise NotImplementedError

@@ -83,7 +83,7 @@ class FixedDesign:
         How many leading columns have a flat prior, and the other variables' priors and columns.
     """
 
-    def __init__(self, terms: Sequence[Term], traits: Traits, number: int) -> None:
+    def __init__(self, terms: Sequence[Term], traits: Traits, number: int, y: np.ndarray) -> None:
         trial, self.intercept = traits.trials[number], traits.family("intercept")[number]
         terms = [term.for_trait(traits, number) for term in terms]
         priors = {term.name: term.priors[0] for term in terms}
@@ -124,7 +124,7 @@ class FixedDesign:
                 self.labels.setdefault(variable, []).append(label)
             elif label != "Intercept":
                 self.aliased.append(label)
-        self._mean, self._sd = trial.y.mean(), trial.y.std()
+        self._mean, self._sd = y.mean(), y.std()
         self.informed: list[tuple[Parameter, np.ndarray]] = []
         for name, places in self.split(np.arange(self.records.shape[1])).items():
             if name in self.labels and (prior := priors[name.removesuffix("_effect")]) is not None:
@@ -164,9 +164,9 @@ class FixedDesign:
             first += len(labels)
         return parts
 
-    def declare(self) -> Any:
+    def declare(self, width: Any) -> Any:
         """Add the coefficients to the PyMC model in context, and return each record's mean."""
-        widths = self.split(PRIOR_WIDTH * self._sd / self._sizes[self._kept])
+        widths = self.split(width * self._sd / self._sizes[self._kept])
         parts = [pm.Normal(self.intercept, self._mean, widths[self.intercept])[None]]
         informed = {parameter.name: parameter for parameter, _ in self.informed}
         for name in self.labels:

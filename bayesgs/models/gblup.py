@@ -8,7 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesgs.data.genotypes import Genotypes
-from bayesgs.data.kinship import cross_product
+from bayesgs.data.kernels import additive
+from bayesgs.data.kinship import products
 from bayesgs.models.context import Context
 from bayesgs.models.crossed import CrossedEffect
 from bayesgs.models.effect import Effect
@@ -70,7 +71,7 @@ class GBLUP(GenomicTerm):
         if len(placement.levels) > len(self.lines):
             # Each unrelated line differs from the others as much as genotyped lines do.
             if isinstance(source, Genotypes):
-                matrix = cross_product(source) / source.heterozygosity
+                matrix = products(source, additive(source))
             else:
                 matrix = source.to_numpy().copy()
             spread = shares.second @ matrix.diagonal() - shares.first @ matrix @ shares.first

@@ -20,7 +20,9 @@ from bayesgs.models.trial import Trial
 
 
 class GenomicTerm(Term, ABC):
-    """A term with a value for every genotyped line."""
+    """A term with a value for every genotyped line. One that `is_method` can stand alone."""
+
+    is_method = True
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 
 from bayesgs.data.calls import is_missing
 from bayesgs.data.genotypes import Genotypes
+from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
@@ -25,10 +26,14 @@ from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import marker_table
 from bayesgs.samplers.chains import Block, Draws
 from bayesgs.samplers.hyperprior import NO_SLOT
+from bayesgs.samplers.local_scales import Scales
 from bayesgs.samplers.marker_scalars import Slots
-from bayesgs.samplers.markers import DrawScales, MarkerBlock, Shape
+from bayesgs.samplers.markers import MarkerBlock
 from bayesgs.samplers.moments import Moments, pool
 from bayesgs.samplers.products import MISSING, multiply, padded_zeros
+
+WEAK_SHARE = 0.5, 1.0
+"""This Beta gives π < 1% a tenth of its mass, so a few QTL can be seen to be few."""
 
 _PIP_DISAGREEMENT = 0.25
 
@@ -38,11 +43,18 @@ class MarkerTerm(GenomicTerm):
 
     Attributes
     ----------
-    draw_scales
-        The conditional draw of the wⱼ, or None if they are all 1.
+    draw_scales : method or None
+        Takes a generator, each βⱼ²/v (exactly 0 for an excluded marker), the present wⱼ and the
+        values of the `shapes`, and draws new wⱼ. None says that they are all 1.
+    log_marginal, carried_scales : method or None
+        Free shapes need one of these. The first takes the included markers' βⱼ²/v and the shapes,
+        and returns the log density of the βⱼ/√v. The second takes the wⱼ, the old shapes and the
+        new, and returns the wⱼ at the same quantiles.
     """
 
-    draw_scales: DrawScales | None = None
+    draw_scales: Any = None
+    log_marginal: Any = None
+    carried_scales: Any = None
 
     def __init__(
         self,
@@ -62,7 +74,7 @@ class MarkerTerm(GenomicTerm):
     def declare(self, v: Any, pi: Any, dim: str) -> Any:
         """Return the effects, from PyMC variables `<name>_z`, `<name>_scale`, `<name>_included`.
 
-        It and `draw_scales` also get the value of `shape`, if there is one.
+        It also gets the values of any `shapes`.
         """
 
     @abstractmethod
@@ -73,15 +85,19 @@ class MarkerTerm(GenomicTerm):
         """Return π, or None if every marker has an effect."""
         return None
 
-    def shape(self) -> Parameter | None:
-        """Return a free parameter of the prior of the wⱼ, if there is one."""
-        return None
+    def shapes(self) -> list[Parameter]:
+        """Return the parameters of the prior of the wⱼ."""
+        return []
 
-    def log_marginal(self, squares: np.ndarray, shape: float) -> float:
-        """Return the log density of the included βⱼ/√v, given their squares and the shape."""
-        raise NotImplementedError
+    def mean_scale(self, *shapes: Any) -> Any:
+        """Return what the scales were divided by, to give them a mean of 1."""
+        return 1.0
 
-    def derived(self, v: Any, residual_variance: Any) -> dict[str, Any]:
+    def further_variables(self, scales: np.ndarray, *shapes: Any) -> dict[str, np.ndarray]:
+        """Return draws of any variables behind the wⱼ, by the ends of their names."""
+        return {}
+
+    def derived(self, v: Any, residual_variance: Any, pi: Any, *shapes: Any) -> dict[str, Any]:
         """Return the scalars by which the method is usually described.
 
         The residual variance is None unless the trait has just one.
@@ -107,14 +123,22 @@ class SpikeAndSlab(MarkerTerm):
         super().__init__(genotypes, **options)
         self.pi = pi
 
+    def preset_share(self, context: Context) -> tuple[float, float]:
+        return (5, 5) if context.preset == "bglr" else WEAK_SHARE
+
     def share(self, context: Context) -> Parameter:
-        prior, table = self.pi, None
-        if prior is None:
-            # Beta(½, 1) gives π < 1% a tenth of its mass, so a few QTL can be seen to be few.
-            shapes = (5, 5) if context.preset == "bglr" else (0.5, 1)
-            prior, table = pm.Beta.dist(*shapes), beta_table(*shapes)
-        name = f"{self.name}_pi"
-        return Parameter(name, prior, name, "share", unit=1.0, start=0.2, table=table)
+        return share_parameter(self.name, self.pi, self.preset_share(context), whole=True)
+
+
+def share_parameter(term: str, prior: Prior, preset: tuple[float, float], whole: bool) -> Parameter:
+    """Return π, with the user's prior or else a Beta. `whole` allows it to be fixed at 1."""
+    name, table = f"{term}_pi", None
+    if prior is None:
+        prior, table = pm.Beta.dist(*preset), beta_table(*preset)
+    pi = Parameter(name, prior, name, "share", unit=1.0, start=0.2, table=table)
+    if pi.is_fixed and prior == 1 and not whole:
+        raise ModelError(f"{name} is fixed at 1, but must be below it. At 1 the term is BRR.")
+    return pi
 
 
 def declare_values(name: str, genotypes: Genotypes, effects: Any, dim: str) -> Any:
@@ -135,6 +159,8 @@ class _Tally(Moments):
 
 class MarkerEffect(Effect):
     """A marker term on the fast sweep. Its latents are the `effects` and any local `scales`."""
+
+    has_effect_draws = True
 
     def __init__(
         self,
@@ -167,10 +193,10 @@ class MarkerEffect(Effect):
         self.variance = context.variance(
             self.name, *term.priors, lambda: term.bglr_prior(context, pi)
         )
-        self._shape = term.shape()
-        self.parameters = [each for each in (pi, self.variance, self._shape) if each]
+        self._shapes = term.shapes()
+        self.parameters = [*filter(None, [pi]), self.variance, *self._shapes]
         self.latent_bytes = self.markers * (
-            8 + (pi is not None) + 4 * (term.draw_scales is not None)
+            8 + (pi is not None) + 4 * (term.draw_scales is not None) + 4 * bool(self._shapes)
         )
         self.sampler = "single-site Gibbs sweep, then a rescaling of all effects"
         if pi is not None and not pi.is_fixed:
@@ -182,16 +208,17 @@ class MarkerEffect(Effect):
 
     def declare(self, scalars: Mapping[str, Any]) -> Any:
         pi = None if self.pi is None else scalars[self.pi.name]
-        shape = [scalars[self._shape.name]] if self._shape else []
-        effects = self.term.declare(self._v(scalars), pi, self.marker_dim, *shape)
+        shapes = [scalars[shape.name] for shape in self._shapes]
+        effects = self.term.declare(self._v(scalars), pi, self.marker_dim, *shapes)
         return declare_values(self.name, self.genotypes, effects, self.marker_dim)
 
     def derived(self, scalars: Mapping[str, Any]) -> dict[str, Any]:
         residual = self.context.residual
-        return self.term.derived(self._v(scalars), residual and scalars[residual.name])
+        given = [each and scalars[each.name] for each in (residual, self.pi, *self._shapes)]
+        return self.term.derived(self._v(scalars), *given)
 
     def draw_prior(self, scalars: Draws, count: int, rng: np.random.Generator) -> Draws:
-        pi = 1.0 if self.pi is None else scalars[self.pi.name]
+        pi = scalars.get(f"{self.name}_pi", 1.0)
         return {f"{self.name}_qtl": rng.binomial(self.markers, pi, count)}
 
     def record_covariance(self) -> Callable[[Draws, Draws], np.ndarray]:
@@ -232,9 +259,14 @@ class MarkerEffect(Effect):
         where = Slots(slots[self.variance.name], share, float(np.log(self.spread)), self.markers)
         matrix, fills, _ = self._padded(self.recorded)
         incidence, free = self.recorded_incidence(), not self.variance.is_fixed
-        own = self._shape
-        shape = Shape(slots[own.name], own.from_theta, self.term.log_marginal) if own else None
-        return MarkerBlock(incidence, matrix, fills, where, self.term.draw_scales, free, shape)
+        term, own = (
+            self.term,
+            ([slots[x.name] for x in self._shapes], [x.from_theta for x in self._shapes]),
+        )
+        scales = term.draw_scales and Scales(
+            term.draw_scales, *own, term.mean_scale, term.log_marginal, term.carried_scales
+        )
+        return MarkerBlock(incidence, matrix, fills, where, scales, free)
 
     def _padded(self, rows: np.ndarray) -> _Padded:
         """Lay some lines' calls out by marker, shifted to near their mean.
@@ -284,6 +316,8 @@ class MarkerEffect(Effect):
         if "scales" in latent:
             drawn["scale"] = latent["scales"]
             drawn["z"] /= np.sqrt(latent["scales"])
+            shapes = (scalars[shape.name][..., None] for shape in self._shapes)
+            drawn |= self.term.further_variables(latent["scales"], *shapes)
         if self.pi is not None:
             excluded = effects == 0
             drawn["included"] = (~excluded).view(np.int8)
@@ -299,6 +333,9 @@ class MarkerEffect(Effect):
     def resumed(self, point: Draws, unit: float) -> Draws:
         latent, values = self.latent(point), point[f"{self.name}_value"][self.recorded]
         return latent | {"effects": latent["effects"] / unit, "values": values / unit}
+
+    def effect_draws(self, latent: Draws, scalars: Draws) -> np.ndarray:
+        return latent["effects"]
 
     def reach(self, given: Any) -> Reach:
         return ByMarkers(given, self.spread)

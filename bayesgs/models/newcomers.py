@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from bayesgs.data.genotypes import centre
+from bayesgs.data.kernels import Coding, Transform, additive, transformed
 from bayesgs.data.matching import Matched
 from bayesgs.errors import DataError, preview, tell
 
@@ -92,21 +94,32 @@ class Kinships:
 
 
 class FromMarkers(Kinships):
-    def __init__(self, matched: Matched, recorded: np.ndarray) -> None:
+    def __init__(self, matched: Matched, recorded: np.ndarray, coding: Coding | None) -> None:
         self._matched, self._recorded, self.lines = matched, recorded, matched.new.lines
-        training = matched.training
+        self._code, self._divisor = coding or additive(matched.training)
         self.old = np.zeros((len(recorded),) * 2)
-        for _, centred in training.centred_chunks(recorded):
-            self.old += centred @ centred.T / training.heterozygosity
+        for _, coded in matched.training.centred_chunks(recorded, self._code):
+            self.old += coded @ coded.T / self._divisor
 
     def new(self, labels: pd.Index) -> tuple[np.ndarray, np.ndarray]:
         matched, rows = self._matched, self.lines.get_indexer(labels)
-        cross, own = np.zeros((len(rows), len(self._recorded))), matched.novelty(rows)[0]
-        olds = matched.training.centred_chunks(self._recorded)
-        for (_, new), (_, old) in zip(matched.centred_chunks(rows), olds, strict=True):
+        cross = np.zeros((len(rows), len(self._recorded)))
+        own = matched.novelty(rows)[0] * (self._code is centre)
+        olds = matched.training.centred_chunks(self._recorded, self._code)
+        for (_, new), (_, old) in zip(matched.centred_chunks(rows, self._code), olds, strict=True):
             cross += new @ old.T
             own += np.sum(new**2, axis=1)
-        return cross / matched.training.heterozygosity, own / matched.training.heterozygosity
+        return cross / self._divisor, own / self._divisor
+
+
+class Transformed(Kinships):
+    def __init__(self, base: Kinships, transform: Transform) -> None:
+        self._base, self._transform, self.lines = base, transform, base.lines
+        self.old = transformed(base.old, transform)
+
+    def new(self, labels: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+        (cross, own), old = self._base.new(labels), self._base.old.diagonal()
+        return self._transform(cross, own[:, None], old), self._transform(own, own, own)
 
 
 class FromMatrix(Kinships):

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import linalg
 
 from bayesgs.data.genotypes import Genotypes
-from bayesgs.data.kinship import cross_product
+from bayesgs.data.kernels import additive
+from bayesgs.data.kinship import products
 from bayesgs.errors import DataError
 from bayesgs.memory import require_memory
 from bayesgs.models.placement import Shares
@@ -60,7 +61,7 @@ class MarkerRelationship(Relationship):
             factor = genotypes.centred() / np.sqrt(genotypes.heterozygosity)
             super().__init__(factor, factor.shape[1])
             return
-        root = pivoted_root(cross_product(genotypes) / genotypes.heterozygosity, recorded)
+        root = pivoted_root(products(genotypes, additive(genotypes)), recorded)
         assert root is not None, "a cross-product is positive semi-definite"
         self.pivots = root.pivots
         super().__init__(root.factor, root.reached)

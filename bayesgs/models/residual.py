@@ -33,9 +33,14 @@ class Residual:
         other factor those of one line do, so a line may have only one record at each.
     sd, variance
         A PyMC `.dist()`, or a number that fixes it, in the trait's units. Give at most one.
+    df
+        For family="student": a number or a prior, above 2. By default 1/df is uniform.
     """
 
-    def __init__(self, *, by: Any = None, sd: Prior = None, variance: Prior = None) -> None:
+    def __init__(
+        self, *, by: Any = None, sd: Prior = None, variance: Prior = None, df: Prior = None
+    ) -> None:
+        self.df = df
         self.by, self.priors = as_structures(by), one_prior("Residual", sd, variance)
 
     def __repr__(self) -> str:

@@ -99,6 +99,10 @@ class Term:
         """Whether `contribution` defines it."""
         return self.is_random and type(self).bind is Term.bind
 
+    def expanded(self) -> Sequence["Term"]:
+        """Return the terms that it stands for."""
+        return [self]
+
     def factors(self) -> Sequence[str]:
         """Return the columns that this term takes for factors, even if they hold numbers."""
         return ()

@@ -36,7 +36,7 @@ def marker_effects(store: Store, term: str | None) -> pd.DataFrame:
             tables[number] = effect.trait_marker_effects(number, tallies, store.some_scalars())
         else:
             tables[number] = effect.marker_effects(tallies, store.scalars.arrays)
-    return _by_trait(assembly, tables)
+    return by_trait(assembly, tables)
 
 
 def effect_terms(assembly: Assembly) -> list[str]:
@@ -68,7 +68,7 @@ def effects(store: Store, term: str, level: float) -> pd.DataFrame:
             if assembly.names.bare(plain.name) == term:
                 index = plain.placement.levels.rename(plain.dim)
                 tables[number] = _values(store, plain, level).set_axis(index)
-    return _by_trait(assembly, tables)
+    return by_trait(assembly, tables)
 
 
 def _values(store: Store, effect: BoundTerm, level: float) -> pd.DataFrame:
@@ -78,7 +78,7 @@ def _values(store: Store, effect: BoundTerm, level: float) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _by_trait(assembly: Assembly, tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
+def by_trait(assembly: Assembly, tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
     traits = assembly.traits
     if not traits.listed:
         return tables[0]

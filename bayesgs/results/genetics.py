@@ -144,7 +144,8 @@ def heritability(
     rest = ["interactions"] * varies + ["residual"]
     return table.assign(
         **dict.fromkeys(assembly.caveats, True),
-        definition=KINDS[kind].format(_sum_of(assembly, section.genetic)),
+        definition=KINDS[kind].format(_sum_of(assembly, section.genetic))
+        + ", of liability" * bool(assembly.family.classes),
         denominator=_sum_of(assembly, [*section.genetic, *section.effects], *rest),
     )
 

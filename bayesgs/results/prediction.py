@@ -1,5 +1,6 @@
 """Predict rows from stored draws."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,13 +41,12 @@ def predict_rows(
     known = ~_left_out(model, assembly, rows, new)
     if not known.all():
         tell(f"Rows whose lines have no genotypes cannot be predicted: {(~known).sum():,}.")
-    columns = ["mean", "sd", "lower", "upper"]
+    columns = ["mean", "sd", "lower", "upper", *class_columns(assembly.family.classes)]
     numbers = np.full((len(rows), len(columns)), np.nan)
     for part, label in zip(assembly.parts, traits.labels, strict=True):
         chosen = known & (rows[TRAIT].to_numpy() == label if traits.listed else True)
-        if (
-            own and not new.reaches
-        ):  # a trait may be absent from a whole environment, and that is no mistake
+        # A trait may be absent from a whole environment, and that is no mistake.
+        if own and not new.reaches:
             chosen[chosen] = predictable(assembly, part, rows[chosen], with_residual)
         places, size = np.flatnonzero(chosen), LINES_PER_CHUNK if new.reaches else max(len(rows), 1)
         for some in np.split(places, range(size, len(places), size)) if len(places) else ():
@@ -139,12 +139,25 @@ def predict(
             shift, left = borrowing.draws(scalars, read)
             draws += shift.T
             mean[chunk] += shift.mean(axis=0)
-        if with_residual:
+        probabilities = assembly.family.probabilities(draws.T, scalars).T
+        if with_residual and not assembly.family.is_gaussian:
+            errors = assembly.family.error(scalars).rvs(draws.T.shape, random_state=rng).T
+            draws += errors * np.sqrt(inverse_weights[chunk, None] * variances[column[chunk]])
+        elif with_residual:
             variance = variance + inverse_weights[chunk, None] * variances[column[chunk]] * left.T
         if variance.any():
             draws += np.sqrt(variance) * rng.standard_normal(draws.shape)
-        summaries.append(pd.DataFrame(describe(draws.T, level)))
+        summaries.append(
+            pd.DataFrame(
+                describe(draws.T, level)
+                | dict(zip(class_columns(assembly.family.classes), probabilities, strict=True))
+            )
+        )
     return pd.concat(summaries, ignore_index=True).assign(mean=mean)
+
+
+def class_columns(classes: Mapping[float, str]) -> list[str]:
+    return [f"p_{label}" for label in classes.values()]
 
 
 def designs_of(assembly: Assembly, part: Part, rows: pd.DataFrame) -> list[sparse.csr_array]:

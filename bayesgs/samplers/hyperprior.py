@@ -31,6 +31,8 @@ class Coordinate:
         If set, the table describes this variance divided by the variance or share in that slot.
     tilt, shape
         If set, the table is that of Beta(shape, shape), and both shapes grow by exp(θ[tilt]) − 1.
+    weight, power, slope
+        The residual's coordinate adds −slope·θ − power·log(1 + Σ weight·variance/σ²) to the prior.
     """
 
     table: Table | None
@@ -40,6 +42,9 @@ class Coordinate:
     spread: float = 2.0
     tilt: int = NO_SLOT
     shape: float = 0.0  # a multiple of ½
+    weight: float = 0.0
+    power: float = 0.0
+    slope: float = 0.0
 
     def bounds(self) -> tuple[float, float]:
         if self.table is None or self.per != NO_SLOT:
@@ -52,6 +57,7 @@ class Hyperprior(NamedTuple):
 
     pieces: Array
     layout: Array
+    total: Array  # the power, the slope, and each slot's weight
 
 
 def pack(coordinates: Sequence[Coordinate]) -> Hyperprior:
@@ -62,7 +68,12 @@ def pack(coordinates: Sequence[Coordinate]) -> Hyperprior:
         layout.append([first, first + len(table) - 1, *links])
         pieces.append(table)
         first += len(table)
-    return Hyperprior(np.vstack(pieces), np.array(layout, np.int64))
+    total = [
+        coordinates[RESIDUAL].power,
+        coordinates[RESIDUAL].slope,
+        *(x.weight for x in coordinates),
+    ]
+    return Hyperprior(np.vstack(pieces), np.array(layout, np.int64), np.array(total, float))
 
 
 def free_slots(prior: Hyperprior, slots: Sequence[int]) -> list[int]:
@@ -97,13 +108,24 @@ def is_free(prior: Hyperprior, slot: int) -> bool:
 
 
 @helper
+def _total_ratio(prior: Hyperprior, theta: Array) -> float:
+    ratio = 1.0
+    for slot in range(len(theta)):
+        if prior.total[2 + slot]:
+            ratio += prior.total[2 + slot] * math.exp(theta[slot] - theta[RESIDUAL])
+    return ratio
+
+
+@helper
 def log_prior(prior: Hyperprior, theta: Array, ties: Array) -> float:
     """Return the log density of θ, up to a constant.
 
     `ties[slot]` is the count and the sum of squares of normal effects that borrow that slot's
     variance from the term that owns it; every update of the variance has to see them.
     """
-    total = 0.0
+    total = -prior.total[1] * theta[RESIDUAL]
+    if prior.total[0]:
+        total -= prior.total[0] * math.log(_total_ratio(prior, theta))
     for slot in range(len(theta)):
         if not is_free(prior, slot):
             continue
@@ -115,9 +137,15 @@ def log_prior(prior: Hyperprior, theta: Array, ties: Array) -> float:
 
 @helper
 def log_prior_and_gradient(prior: Hyperprior, theta: Array, gradient: Array) -> float:
-    """As `log_prior`, for moves of slots that have no ties and tilt no others."""
+    """As `log_prior`, for moves of slots that have no ties or slope, and tilt no others."""
     total = 0.0
     gradient[:] = 0
+    if prior.total[0]:
+        ratio = _total_ratio(prior, theta)
+        total -= prior.total[0] * math.log(ratio)
+        for slot in range(len(theta)):
+            own = prior.total[2 + slot] * math.exp(theta[slot] - theta[RESIDUAL])
+            gradient[slot] -= prior.total[0] * own / ratio
     for slot in range(len(theta)):
         if not is_free(prior, slot):
             continue

@@ -158,7 +158,7 @@ class _KroneckerTurn:
         self._rescalings = [
             Rescaling(member.covariance, member.column, self._cell, pair)
             for member in [*step.related, *step.independent]
-            if step.rescales
+            if step.rescales and not pair.state.prior.total[0]  # it needs the priors apart
         ]
         self.draws, self._tradings = [], []
         for number, member in enumerate([*step.related, *step.independent]):

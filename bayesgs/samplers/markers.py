@@ -7,8 +7,6 @@ until one is refused, so π crosses its posterior in runs, not by diffusion (Gus
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +14,7 @@ import numpy as np
 from bayesgs.samplers.chains import Pair, State
 from bayesgs.samplers.compiled import PAIR, Array, helper, kernel
 from bayesgs.samplers.hyperprior import NO_SLOT, RESIDUAL, is_free, log_prior, log_sigmoid
+from bayesgs.samplers.local_scales import ScaleMoves, Scales
 from bayesgs.samplers.marker_scalars import (
     Slots,
     Summary,
@@ -23,8 +22,17 @@ from bayesgs.samplers.marker_scalars import (
     log_effect_variance,
     log_share,
 )
-from bayesgs.samplers.products import combine_rows
-from bayesgs.samplers.regression import Incidence, add_scaled, copy, dot, shift_residuals, take_out
+from bayesgs.samplers.products import combine_rows, multiply
+from bayesgs.samplers.regression import (
+    Incidence,
+    add_scaled,
+    copy,
+    dot,
+    put_back_pair,
+    shift_residuals,
+    take_out,
+    take_out_pair,
+)
 from bayesgs.samplers.sweep import (
     Markers,
     Sweep,
@@ -36,11 +44,6 @@ from bayesgs.samplers.sweep import (
     set_thresholds,
 )
 from bayesgs.samplers.transport import Transport, make_guide, suits
-from bayesgs.samplers.walk import Walk
-
-DrawScales = Callable[..., Array]
-"""Draws the local scales wⱼ given a generator, each βⱼ²/v, which is exactly 0 for an excluded
-marker, and the value of any `Shape`."""
 
 _TARGET_ACCEPTANCE = 0.7
 _LONGEST_STRIDE = 4.0
@@ -49,17 +52,6 @@ _SWEEPS_PER_SCALES = 2  # a draw of the local scales costs half a sweep, and the
 _SWEEPS_PER_TRANSPORT = 2 * _SWEEPS_PER_SCALES
 _ROUNDING = 1e-6  # of a sweep's change in the values, relative to that change
 _DRIFT_ALLOWED = 1e-4
-
-
-class Shape(NamedTuple):
-    """A free parameter of the local scales' prior. It moves with the scales integrated out."""
-
-    slot: int
-    from_theta: Callable[[Array], Array]
-    log_marginal: Callable[[Array, Any], float]  # of the included markers' βⱼ²/v
-
-    def likelihood(self, squares: Array, theta: Array) -> tuple[float, None]:
-        return self.log_marginal(squares, self.from_theta(theta[self.slot])), None
 
 
 class _Data(NamedTuple):
@@ -102,12 +94,11 @@ class MarkerBlock:
         matrix: Array,
         fills: Array | None,
         slots: Slots,
-        draw_scales: DrawScales | None,
+        scales: Scales | None,
         variance_is_free: bool,
-        shape: Shape | None = None,
     ) -> None:
         self.data = _Data(incidence, prepare_markers(matrix, fills, incidence), slots)
-        self.fills, self.draw_scales, self.shape = fills, draw_scales, shape
+        self.fills, self.scales = fills, scales
         dense = variance_is_free and suits(slots.markers, len(incidence.information))
         self.guide = make_guide(matrix, fills, incidence, slots) if dense else None
 
@@ -136,49 +127,61 @@ class _MarkerUpdate:
             effect_draws=pair.buffer(markers),
             value_draws=pair.buffer(levels),
         )
-        self._draw_scales, self._rng, self._theta = block.draw_scales, pair.rng, pair.state.theta
-        self._shape = shape = block.shape
-        self._walks = [Walk(pair, chain, [shape.slot]) for chain in range(PAIR)] if shape else []
+        self._scales = block.scales and ScaleMoves(block.scales, data.slots.variance, pair)
         self.sweep, self._iteration = allocate_sweep(data.markers), 0
         self._given = data, block.fills, pair.state, pair.boxed_rng
         self._transport = block.guide and Transport(
             block.guide, data.markers.matrix, block.fills, data.incidence, data.slots, pair
         )
         self.draws = {"effects": self.work.effect_draws, "values": self.work.value_draws}
-        if block.draw_scales is not None:
+        if block.scales is not None:
             self.draws["scales"] = pair.buffer(markers)
 
     def advance(self, start: int, stop: int, tuning: bool) -> None:
+        scales = self.work.scales[:, : self.work.squares.shape[1]]
         while start < stop:
+            if self._scales and self._iteration and self._iteration % _SWEEPS_PER_SCALES == 0:
+                self._scales.draw(self.work.squares, scales, tuning)
+                if self._scales.moves and self._scales.prior.carried is not None:
+                    self._carry(self._scales, scales, tuning)
             if self._transport is not None and self._iteration % _SWEEPS_PER_TRANSPORT == 0:
                 self._try_transport(tuning)
             end = stop
-            if self._draw_scales is not None or self._transport is not None:
+            if self._scales or self._transport is not None:
                 end = min(stop, start + _SWEEPS_PER_SCALES - self._iteration % _SWEEPS_PER_SCALES)
             _advance(start, end, tuning, self.work, self.sweep, *self._given)
             self._iteration += end - start
-            if self._draw_scales is not None:
-                scales = self.work.scales[:, : self.work.squares.shape[1]]
+            if self._scales:
                 self.draws["scales"][:, start:end] = scales[:, None]
-                if self._iteration % _SWEEPS_PER_SCALES == 0:
-                    scales[:] = self._draw_scales(
-                        self._rng, self.work.squares, *self._shapes(tuning)
-                    )
             start = end
 
-    def _shapes(self, tuning: bool) -> list[Array]:
-        if self._shape is None:
-            return []
-        shape = self._shape
-        for walk, squares in zip(self._walks, self.work.squares, strict=True):
-            walk.move(partial(shape.likelihood, squares[squares > 0].astype(float)), 2, tuning)
-        return [shape.from_theta(self._theta[:, [shape.slot]])]
+    def _carry(self, moves: ScaleMoves, scales: Array, tuning: bool) -> None:
+        (data, fills, state, _), work = self._given, self.work
+        incidence, values = data.incidence, work.values
+        take_out_pair(state.residuals, incidence, values, work.score)
+
+        def gain(effects: Array) -> tuple[Array, Array]:
+            change = multiply(effects, data.markers.matrix, fills)[:, : values.shape[1]].astype(
+                float
+            )
+            middle = values + change / 2
+            pull = work.score - incidence.information * middle
+            pull += middle @ incidence.confounding.T @ incidence.confounding
+            return np.sum(change * pull, axis=1) * np.exp(-state.theta[:, RESIDUAL]), change
+
+        accepted, change = moves.carry(
+            self.sweep.previous[:, : scales.shape[1]], scales, gain, tuning
+        )
+        values += accepted[:, None] * (change - change.mean(axis=1, keepdims=True))
+        work.drift[:] = np.hypot(work.drift, _ROUNDING * np.linalg.norm(values, axis=1))
+        put_back_pair(state.residuals, incidence, values)
 
     def load(self, given: Any) -> None:
         markers, values = self.work.squares.shape[1], given["values"]
         self.sweep.previous[:, :markers], self.work.drift[:] = given["effects"], 0
         self.work.scales[:, :markers] = given.get("scales", 1)
         self.work.values[:] = values - values.mean()
+        self._iteration = 1  # so that a sweep comes first, and works out the squares
 
     def _try_transport(self, tuning: bool) -> None:
         """Make the move, or drop it for good if warm-up showed that sweeps do as well."""

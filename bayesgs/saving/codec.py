@@ -100,7 +100,9 @@ class Encoder:
     def _column(self, values: Any) -> Any:
         if isinstance(values.dtype, pd.CategoricalDtype):
             own = pd.Categorical(values)
-            return {"categorical": [self(own.codes), self._column(own.categories)]}
+            return {
+                "categorical": [self(own.codes), self._column(own.categories), bool(own.ordered)]
+            }
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
             return self(np.asarray(values))
         if values.dtype.kind in "iuf":
@@ -117,7 +119,14 @@ class Encoder:
             blocks = thing.calls.blocks
             if len({block.dtype for block in blocks}) > 1:
                 blocks = [part.T for _, part in thing.calls.chunks()]
-            labels = thing.lines, thing.markers, thing.ploidy, thing.map, thing.alleles
+            labels = (
+                thing.lines,
+                thing.markers,
+                thing.ploidy,
+                thing.map,
+                thing.alleles,
+                thing.is_part,
+            )
             written = {"genotypes": self([np.concatenate(blocks), thing.origin, *labels])}
         elif set(thing.dtypes) == {np.dtype(float)}:
             written = {"matrix": self([thing.to_numpy(), thing.index, thing.columns])}
@@ -196,8 +205,8 @@ class Decoder:
 
     def _genotypes(self, content: Sequence[Any]) -> Genotypes:
         block, origin, lines, *labels = content
-        genotypes = Genotypes.from_calls(Calls([block], len(lines)), lines, *labels)
-        genotypes.origin = origin
+        genotypes = Genotypes.from_calls(Calls([block], len(lines)), lines, *labels[:4])
+        genotypes.origin, genotypes.is_part = origin, any(labels[4:])
         return genotypes
 
     def _table(self, content: Sequence[Any]) -> pd.DataFrame:

@@ -22,7 +22,7 @@ def used_data(model: "Model") -> pd.DataFrame:
     assembly, data = model._assembly, model._data
     if any(term.is_declared for term in model.terms):
         return data
-    used: set[Any] = set()
+    used: set[Any] = set(assembly.family.columns)
     for part in assembly.parts:
         used |= {part.trial.response, part.trial.weight, *part.trial.factors, *part.fixed.columns}
     for effect in assembly.effects:

@@ -19,7 +19,7 @@ from bayesgs.model import Model
 from bayesgs.models.distributions import UNCOMPILED
 from bayesgs.store import FIXED
 
-_RANKED = ("h2", "_variance", "_pi", "_df", "_eta", "_correlation")
+_RANKED = ("h2", "_variance", "_pi", "_df", "_eta", "_correlation", "_split_1", "_split_2")
 _INTERVAL = 0.95
 
 

@@ -168,7 +168,7 @@ def test_local_scales_follow_their_conditional(method, square):
     log_prior = log_prior.eval(mode=oracles.UNCOMPILED)[:, 0]
     density = np.exp(log_prior + stats.norm.logpdf(np.sqrt(square), 0, np.sqrt(grid)))
     cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
-    scales = term.draw_scales(np.random.default_rng(0), np.full(50_000, square, np.float32))
+    scales = term.draw_scales(np.random.default_rng(0), np.full(50_000, square, np.float32), None)
     assert stats.kstest(scales, lambda x: np.interp(x, grid, cdf / cdf[-1])).pvalue > 1e-4
 
 

@@ -1,0 +1,1 @@
+"""The response's distribution given its mean. Each file has one."""

@@ -1,0 +1,81 @@
+"""The regularised horseshoe (Piironen and Vehtari 2017): βⱼ ~ N(0, c²·sⱼ).
+
+sⱼ = r²λⱼ²/(1 + r²λⱼ²), with λⱼ half-Cauchy and r = τ/c. Its mean is π = r/(1 + r), so π is the
+effective share of markers with an effect, and the slab's c² is what BayesC's variance would be.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesgs.data.genotypes import Genotypes
+from bayesgs.models.context import Context, scaled_inverse_chi2
+from bayesgs.models.marker_term import WEAK_SHARE, MarkerTerm, share_parameter
+from bayesgs.models.parameters import Parameter, Prior
+
+_NEAREST_ONE = 1e-7  # of s, in float32
+
+
+class Horseshoe(MarkerTerm):
+    """Most effects are shrunk to nearly 0, and the few that escape are hardly shrunk at all.
+
+    Parameters
+    ----------
+    pi
+        The prior of the effective share of markers with an effect, or a number below 1.
+    genotypes, sd, variance, on, name, role
+        As for `BRR`.
+    """
+
+    by_trait = ("priors", "pi")
+
+    def __init__(
+        self, genotypes: Genotypes | pd.DataFrame, *, pi: Prior = None, **options: Any
+    ) -> None:
+        super().__init__(genotypes, **options)
+        self.pi = pi
+
+    def shapes(self) -> list[Parameter]:
+        return [share_parameter(self.name, self.pi, WEAK_SHARE, whole=False)]
+
+    def mean_scale(self, pi: Any) -> Any:  # type: ignore[override]
+        return pi
+
+    def declare(self, v: Any, pi: Any, dim: str, *shapes: Any) -> Any:
+        (pi,) = shapes
+        odds = (pm.HalfCauchy(f"{self.name}_local", 1, dims=dim) * pi / (1 - pi)) ** 2
+        scale = pm.Deterministic(f"{self.name}_scale", odds / (1 + odds) / pi, dims=dim)
+        return pt.sqrt(v * scale) * pm.Normal(f"{self.name}_z", dims=dim)
+
+    def further_variables(self, scales: np.ndarray, *shapes: Any) -> dict[str, np.ndarray]:
+        (pi,) = shapes
+        return {"local": ((1 - pi) / pi / np.sqrt(_inverse_odds(scales, pi))).astype(np.float32)}
+
+    def bglr_prior(self, context: Context, pi: Parameter | None) -> tuple[Prior, Parameter | None]:
+        return scaled_inverse_chi2(context.bglr_variance), None  # BGLR has none, so BRR's
+
+    def carried_scales(self, scales: np.ndarray, old: Any, new: Any) -> np.ndarray:  # type: ignore[override]
+        ratio = (old / (1 - old) / (new / (1 - new))) ** 2
+        return 1 / (1 + _inverse_odds(scales, old) * ratio) / new
+
+    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray, pi: Any) -> Any:
+        # t = 1/s − 1 has the density √(1 + 1/t)·exp(−t·β²/2c²)/(1 + r²t). An exponential variable
+        # takes the denominator into the exponent, and 1 + 1/√t proposes for the root.
+        t, r2 = _inverse_odds(scales, pi), (pi / (1 - pi)) ** 2
+        rate = squares * (pi / 2) + r2 * rng.standard_exponential(t.shape) / (1 + r2 * t)
+        is_flat = rng.random(t.shape) * (1 + np.sqrt(np.pi * rate)) < 1
+        new = (
+            np.where(
+                is_flat, rng.standard_exponential(t.shape), rng.standard_normal(t.shape) ** 2 / 2
+            )
+            / rate
+        )
+        before, after = (np.sqrt(1 + x) / (1 + np.sqrt(x)) for x in (t, new))
+        return 1 / (1 + np.where(rng.random(t.shape) * before < after, new, t)) / pi
+
+
+def _inverse_odds(scales: np.ndarray, pi: Any) -> np.ndarray:
+    return np.maximum(1 / (scales * pi) - 1, _NEAREST_ONE)
