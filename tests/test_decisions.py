@@ -154,3 +154,19 @@ def test_the_command_line_ranks_maps_and_stacks(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(
         *(pd.read_csv(f"{x}/breeding_values.csv") for x in ("out", "new")), atol=1e-5
     )
+
+
+def test_a_stack_predicts_the_rows_that_all_its_members_have():
+    members = {k: gs.REML(gs.Model(DATA, "y", [term("GBLUP", FRAME[:k])])) for k in (120, 90)}
+    fit = gs.Stack(members).fit(seed=1)
+    assert list(fit.predict()["line"]) == list(FRAME.index[:90])
+    with pytest.raises(gs.ModelError, match="level"):
+        fit.predict(level=95)
+
+
+@pytest.mark.filterwarnings("ignore::bayesgs.ConvergenceWarning")
+def test_sensitivity_of_a_chain_that_repeats_its_values():
+    fit = gs.Model(DATA, "y", [term("Horseshoe", FRAME)]).fit(100, seed=1, chains=2)
+    scalars = fit._store.scalars.arrays
+    scalars["horseshoe_pi"][:] = np.resize([0.1, 0.2], 100)
+    assert np.isfinite(fit.sensitivity().table).all(axis=None)

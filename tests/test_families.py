@@ -150,3 +150,21 @@ def test_the_command_line_takes_classes(tmp_path, monkeypatch):
     assert main(f"cv {given} --classes poor,fair,good --folds 2 --cores 1".split()) == 0
     assert pd.read_csv("out/summary.csv")["auc"].min() > 0.6
     assert main(f"fit {given} --classes poor,good".split()) == 1
+
+
+def test_censored_records_are_hidden_with_their_line_and_not_scored():
+    data = DATA.assign(over=DATA.y > DATA.y.median(), y=DATA.y.clip(upper=DATA.y.median()))
+    data["fold"] = np.where(data.line.isin(FRAME.index[:20]), 1, np.nan)
+    changed = data.assign(y=data.y + 5 * (data.over & (data.fold == 1)))
+    one, other = (
+        gs.cross_validate(model("y", x, censored="over"), "fold") for x in (data, changed)
+    )
+    pd.testing.assert_series_equal(one.predictions["predicted"], other.predictions["predicted"])
+    assert one.folds()["records"].sum() == np.sum((data.fold == 1) & ~data.over)
+    assert one.folds()["unpredicted"].sum() == 0
+
+
+def test_a_known_qtl_that_decides_the_class_is_refused():
+    data = DATA.assign(sick=DATA.line.map(FRAME.m3) > 0)
+    with pytest.raises(gs.ModelError, match="'m3' set apart"):
+        gs.Model(data, "sick", [gs.Fixed("env"), gs.KnownQTL(FRAME, {"m3"})], family="binary")

@@ -1,6 +1,7 @@
 """Genotype formats, workbooks, wide tables and filters."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -248,3 +249,48 @@ def test_real_files_agree_with_their_twins(shared):
         *(x.sort_values("Taxa", ignore_index=True) for x in (tassel, gapit)), atol=1e-3
     )
     assert gs.read_kinship(folder / "tassel/mdp_kinship.txt").loc["33-16", "38-11"] == 0.181608
+
+
+def _written(folder, text):
+    (folder / "table.csv").write_text(text)
+    return folder / "table.csv"
+
+
+def test_summaries_and_other_traits_are_no_environments(tmp_path):
+    path = _written(tmp_path, "line,y_n,y_s,y_mean,y_sd\na,1,2,1.5,0.7\nb,3,5,4,1.4\n")
+    assert list(gs.read_phenotypes(path, wide="y")["y"]) == [1, 2, 3, 5]
+    path = _written(tmp_path, "line,y_n,y_s,y_adj_n,y_adj_s\na,1,2,3,4\nb,3,5,6,7\n")
+    with pytest.raises(gs.DataError, match="'y_adj' is another trait"):
+        gs.read_phenotypes(path, wide="y")
+    assert list(gs.read_phenotypes(path, wide=["y", "y_adj"])["y_adj"]) == [3, 4, 6, 7]
+
+
+def test_labels_that_look_like_numbers_stay_apart(tmp_path):
+    path = _written(tmp_path, "line,env,y\na,2020.1,5.1\nb,2020.10,5.10\nc,2020.2,7\n")
+    read = gs.read_phenotypes(path)
+    assert (read["env"].nunique(), read["y"].nunique()) == (3, 2)
+
+
+def test_commas_that_both_separate_and_mark_decimals_are_named(tmp_path):
+    with pytest.raises(gs.DataError, match="commas also mark decimals"):
+        gs.read_phenotypes(_written(tmp_path, "line,env,y\na,n,5,1\nb,n,6,1\nc,n,7,2\n"))
+
+
+def test_a_stray_code_or_column_does_not_set_the_ploidy(tmp_path):
+    frame = markers(30, 50, missing=0.1)
+    assert gs.Genotypes(frame.fillna(5)).to_frame().isna().equals(frame.isna())
+    for wrong in (frame.fillna(3), frame.assign(pen=np.arange(30) % 10)):
+        with pytest.raises(gs.DataError, match="ploidy="):
+            gs.Genotypes(wrong)
+    with pytest.warns(gs.BayesGSWarning, match="'Sex'"):
+        read = gs.read_genotypes(_written(tmp_path, frame.assign(Sex=1).to_csv()))
+    assert list(read.markers) == list(frame.columns)
+
+
+def test_a_label_that_is_merged_down_rows_counts_in_each(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["line", "env", "y"], ["a", "north", 1.5], ["b", None, 2.5], ["a", "south", 3.5]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "trial.xlsx")
+    assert list(gs.read_phenotypes(tmp_path / "trial.xlsx")["env"]) == ["north", "north", "south"]

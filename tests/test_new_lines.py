@@ -148,3 +148,22 @@ def test_dosages_of_the_other_allele_are_refused_where_no_alleles_are_named():
     fit = gs.Model(data, "y", [term("GBLUP", frame[:40])]).fit(50, seed=1)
     with pytest.raises(gs.DataError, match="count different alleles"):
         fit.breeding_values(genotypes=2 - frame[40:])
+
+
+@pytest.mark.parametrize("method", ["GBLUP", "BayesC", "RKHS"])
+def test_missing_calls_make_a_new_line_no_more_certain(method):
+    fit, sparse = fitted(term(method, OLD)), NEW.astype(float)
+    sparse.iloc[0, 10:] = np.nan
+    with pytest.warns(gs.BayesGSWarning, match="'L34' have far fewer calls"):
+        found = fit.breeding_values(genotypes=sparse)
+    assert found["sd"].iloc[0] > fit.breeding_values(genotypes=NEW)["sd"].iloc[0]
+
+
+def test_one_line_that_counts_other_alleles_is_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).binomial(2, 0.1, (41, 400))).rename(index=str)
+    fit = gs.Model(frame.iloc[:40, [0]].reset_index(names="line"), 0, [term("GBLUP", frame[:40])])
+    fit, new = fit.fit_reml(), frame[40:].copy()
+    assert len(fit.breeding_values(genotypes=new)) == 1
+    new.iloc[:, ::2] = 2 - new.iloc[:, ::2]
+    with pytest.raises(gs.DataError, match="count different alleles"):
+        fit.breeding_values(genotypes=new)

@@ -163,3 +163,11 @@ def test_the_command_line_fits_single_step(tmp_path, monkeypatch):
     )
     found = pd.read_csv("out/breeding_values.csv", index_col="line")["mean"]
     np.testing.assert_allclose(found[wanted.index], wanted, atol=1e-4)
+
+
+def test_headings_say_which_column_is_which():
+    rows = [("s", "d", "a"), ("s", "e", "b")]
+    pedigree = gs.Pedigree(pd.DataFrame(rows, columns=["Sire_ID", "Dam ID", "Animal_ID"]))
+    assert pedigree.kinship().loc["a", "b"] == 0.25
+    with pytest.raises(gs.DataError, match="both parents"):
+        gs.Pedigree(pd.DataFrame(rows, columns=["id", "sire", "sex"]))

@@ -61,6 +61,8 @@ def sensitivity(store: Store) -> Sensitivity:
     for name, log_prior in _log_priors(store, scalars, values[FIXED]).items():
         table[name] = np.zeros(len(conclusions))
         if np.ptp(log_prior) > 1e-9:  # a uniform prior is the same at any power
+            # ArviZ fits a tail to the weights, which a chain's repeated values would not have.
+            log_prior = log_prior + 1e-9 * np.random.default_rng(0).random(len(log_prior))
             weights = [np.exp(array_stats.power_scale_lw(log_prior, power)) for power in _POWERS]
             lower, upper = (own[None] / own.sum() for own in weights)
             table[name][:] = [

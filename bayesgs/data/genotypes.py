@@ -122,6 +122,8 @@ class Genotypes:
     def _recognise_codes(self, ploidy: int | None) -> None:
         if self.highest == 9 > (ploidy or 0) and not self._count(_LARGEST_USUAL_DOSAGE, 9):
             self._take_for_missing(9)
+        if ploidy is None and self.lowest == 0 and self.highest > 2:
+            self._question_polyploidy()
         if self.lowest == -1 and self.highest >= 2 and not self._count(-1, 0):
             if self._count(1, np.inf) < self._count(-2, 0) / 10:
                 raise DataError(
@@ -129,6 +131,23 @@ class Genotypes:
                     f"markers {preview(self.markers[self._maxima > 1])}; else write NA for −1."
                 )
             self._take_for_missing(-1)
+
+    def _question_polyploidy(self) -> None:
+        highest, above = self.highest, self.markers[self._maxima > 2]
+        is_lone = highest % 1 == 0 and not self._count(2, highest)
+        if is_lone and highest == 5:  # BLUPF90's code
+            self._take_for_missing(5)
+        elif len(above) <= min(2 + len(self.markers) / 100, len(self.markers) / 10):
+            raise DataError(
+                f"Columns {preview(above)} hold values up to {highest:g}, unlike the other "
+                "markers. Remove them if they are not markers, write missing calls as NA, or give "
+                "the ploidy (ploidy=, --ploidy)."
+            )
+        elif is_lone and (highest % 2 or self._count(0, 2)):
+            raise DataError(
+                f"The dosages are 0 to 2, and {highest:g}. If that is a missing call, write NA; "
+                "if not, give the ploidy (ploidy=, --ploidy)."
+            )
 
     def _count(self, above: float, below: float) -> int:
         return sum(int(np.count_nonzero((x > above) & (x < below))) for _, x in self.calls.chunks())

@@ -83,7 +83,8 @@ def checked_kinship(frame: Any, what: str = "kinship") -> pd.DataFrame:
     if not isinstance(frame, pd.DataFrame):
         raise DataError(
             f"The {what} must be a DataFrame with the same IDs on its rows and columns, as "
-            f"kinship() and read_kinship() return; got {type(frame).__name__}."
+            f"kinship(), read_kinship() and pedigree.kinship() return; "
+            f"got {type(frame).__name__}."
         )
     check_size(len(frame))
     rows = unique_labels(frame.index, f"row IDs of the {what}")

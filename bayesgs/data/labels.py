@@ -22,6 +22,13 @@ def as_labels(values: Any) -> np.ndarray:
     return np.array([*map(_label, distinct), None], object)[codes]
 
 
+def listed(given: Any) -> list[Any]:
+    """Return one name, or any collection of them, as a list."""
+    if isinstance(given, set | frozenset):
+        return sorted(given, key=str)
+    return list(given) if pd.api.types.is_list_like(given) else [given]
+
+
 def unique_labels(values: Any, what: str) -> pd.Index:
     """Return the values as an index of text, refusing blanks and repeats."""
     labels = pd.Index(as_labels(values), dtype=object)

@@ -12,6 +12,11 @@ from bayesgs.errors import DataError, preview, tell
 
 TRAIT = "trait"
 """The factor that a list of responses makes."""
+_NO_PLACE = re.compile(
+    r"(grand.?|overall.?)?(mean|average|avg|total)|sum|median|min|max|sem|std|stdev|var|cv|rank|"
+    r"sd|se|blu[ep]s?|rep|replicate|block|plot|row|col|column|entry|(column \d+)",
+    re.IGNORECASE,
+)
 
 
 def by_trait(rows: pd.DataFrame, traits: pd.Index) -> pd.DataFrame:
@@ -35,7 +40,17 @@ def columns_by_environment(columns: Any, trait: str) -> dict[Any, str]:
     name, mark = re.escape(str(trait)), r"[\s_.:(\[-]+"
     pattern = re.compile(rf"{name}(?:{mark}|(?=\d))(.+?)[)\]]?|(.+?){mark}{name}", re.IGNORECASE)
     found = {column: pattern.fullmatch(str(column)) for column in columns}
-    return {column: match[1] or match[2] for column, match in found.items() if match}
+    places = {column: match[1] or match[2] for column, match in found.items() if match}
+    return {column: env for column, env in places.items() if not _NO_PLACE.fullmatch(env)}
+
+
+def _refuse_hidden_trait(trait: str, environments: list[str]) -> None:
+    for stem, _, rest in (re.sub(r"[\s.]", "_", env).partition("_") for env in environments):
+        if rest in environments and stem not in environments:
+            raise DataError(
+                f"The headings of {trait!r} give the environments {rest!r} and '{stem}_{rest}'. If "
+                f"'{trait}_{stem}' is another trait, list it in wide= too; else rename one."
+            )
 
 
 def lengthen(table: pd.DataFrame, line: str, traits: Sequence[str]) -> pd.DataFrame:
@@ -47,10 +62,12 @@ def lengthen(table: pd.DataFrame, line: str, traits: Sequence[str]) -> pd.DataFr
         spread[trait] = columns_by_environment(others, trait)
         if not spread[trait] and len(traits) == 1:
             numeric = table[others].apply(pd.to_numeric, errors="coerce").notna().any()
-            spread[trait] = {name: name for name in others[numeric.to_numpy(bool)]}
+            numbers = others[numeric.to_numpy(bool)]
+            spread[trait] = {name: name for name in numbers if not _NO_PLACE.fullmatch(name)}
             tell(f"Took the columns {preview(spread[trait], 20)} for environments of {trait!r}.")
         if not spread[trait]:
             raise DataError(f"No heading is like '{trait}_north'. They are {preview(table, 20)}.")
+        _refuse_hidden_trait(trait, [*spread[trait].values()])
         others = others.drop(list(spread[trait]))
     parts = []
     for env in dict.fromkeys(env for trait in traits for env in spread[trait].values()):

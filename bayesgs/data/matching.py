@@ -1,12 +1,13 @@
 """Put new genotypes on the footing of those that a model was fitted to."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.calls import as_floats, marker_chunks
+from bayesgs.data.calls import as_floats, is_missing, marker_chunks
 from bayesgs.data.genotypes import Genotypes, centre
 from bayesgs.data.labels import near_matches
 from bayesgs.errors import DataError, preview, tell
@@ -17,6 +18,8 @@ _SHOWS_FREQUENCIES = 10  # lines
 _RARE, _COMMON = 0.2, 0.7
 _ODD_SHARE, _FLIPPED_SHARE = 0.1, 0.35
 _MOST_DISCORDANT = 0.1
+_NOTABLY_UNKNOWN = 0.25
+_USUAL_SDS = 3  # of the training lines' call rates
 
 
 class Matched:
@@ -44,6 +47,12 @@ class Matched:
             tell(f"Flipped alleles were corrected at {flipped:,} markers.")
         self._check_frequencies()
         self._check_shared_lines()
+        self._unknown = self._unknown_shares()
+        if len(sparse := new.lines[self._unknown > _NOTABLY_UNKNOWN]):
+            tell(
+                f"Lines {preview(sparse)} have far fewer calls than the fit's, which draws them "
+                "towards the mean. Their SDs allow for it."
+            )
 
     def _require_overlap(self, named: np.ndarray, least: float) -> None:
         new, training = self.new, self.training
@@ -55,20 +64,18 @@ class Matched:
             absent = training.markers[(named == 0) & training.varies]
             hint = near_matches(absent, new.markers.difference(training.markers, sort=False))
             if new.lines.isin(training.markers).mean() > 0.5:
-                hint = " The new table has markers in rows: read it with markers_in='rows'."
+                hint = " The new table has markers in rows (markers_in='rows', --markers-in rows)."
             raise DataError(
                 f"The new genotypes have calls at only {counted}, under {least:.0%}."
                 + (
                     f" They lack {preview(absent)}, and have {preview(new.markers)}."
                     * bool(len(absent))
                 )
-                + f"{hint} Fit again on the markers that both have, or lower min_overlap."
+                + f"{hint} Fit again on the markers that both have, or lower min_overlap "
+                "(--min-overlap)."
             )
         if not present.all():
-            tell(
-                f"The new genotypes have calls at {counted}. The others are set to the training "
-                "mean, which makes lines look more average, and more certain, than they are."
-            )
+            tell(f"The new genotypes have calls at {counted}. The others count as missing calls.")
 
     def _coding_offset(self) -> float:
         """Return what turns a new dosage into a training one, such as 1 from −1/0/1 to 0/1/2."""
@@ -99,16 +106,28 @@ class Matched:
         before = training.frequencies.to_numpy()
         rare = (np.minimum(before, 1 - before) < _RARE) & training.varies & np.isfinite(after)
         turned = (np.where(before < 0.5, after, 1 - after) > _COMMON)[rare]
-        if min(len(new.lines), len(turned)) < _SHOWS_FREQUENCIES or turned.mean() < _ODD_SHARE:
+        if len(turned) < _SHOWS_FREQUENCIES or turned.mean() < _ODD_SHARE:
             return
+        if len(new.lines) < _SHOWS_FREQUENCIES:  # a few lines may well be from a small subgroup
+            chance = 2 / np.sqrt(len(turned))
+            if turned.mean() < self._most_turned(np.flatnonzero(rare)) + chance:
+                return
         message = (
             f"{turned.mean():.0%} of the alleles that are rare in the fit are common in the new "
             f"lines, as at {preview(training.markers[rare][turned])}. The two may count different "
-            "alleles: code them alike, or use files that name the alleles, such as VCF or bed."
+            "alleles: code them alike, or let both name their alleles, as VCF and bed files do."
         )
         if turned.mean() > _FLIPPED_SHARE and (new.alleles is None or training.alleles is None):
             raise DataError(message)
         tell(message)
+
+    def _most_turned(self, markers: np.ndarray) -> float:
+        """Return the most that any training line has of these markers' rare homozygotes."""
+        training, counts = self.training, np.zeros(len(self.training.lines))
+        for chunk in marker_chunks(len(counts), len(markers)):
+            centred = centre(training.calls.take(markers[chunk]), training.means[markers[chunk]])
+            counts += np.sum(np.abs(centred) > training.ploidy * (_COMMON - _RARE), axis=1)
+        return counts.max() / len(markers)
 
     def _check_shared_lines(self) -> None:
         """A line that the fit knows keeps its fitted value, so it had better be the same line."""
@@ -130,6 +149,24 @@ class Matched:
                 "if not, the two count different alleles."
             )
 
+    def _unknown_shares(self) -> np.ndarray:
+        """Return the share of calls that each new line lacks, beyond what training lines do."""
+        new, training = self.new, self.training
+        markers = self.place[(self.sign != 0) & training.varies]
+        called = np.full(len(new.lines), len(markers))
+        for chunk in marker_chunks(len(new.lines), len(markers) * bool(new.missing_calls)):
+            called -= is_missing(new.calls.take(markers[chunk])).sum(axis=1)
+        usual = training.marker_call_rates[training.varies].mean()
+        lacking = usual - called / training.varies.sum()
+        return np.where(lacking > _USUAL_SDS * training.call_rates.std() + 1e-9, lacking, 0)
+
+    @cached_property
+    def _mean_squares(self) -> float:
+        """Of a training line with all its calls."""
+        training = self.training
+        squares = sum(np.vdot(part, part) for _, part in training.centred_chunks())
+        return squares / len(training.lines) / training.marker_call_rates[training.varies].mean()
+
     def dosages(self, markers: np.ndarray, rows: np.ndarray) -> np.ndarray:
         calls = self.new.calls.take(np.maximum(self.place[markers], 0), rows)
         return self._recoded(as_floats(calls), markers)
@@ -143,8 +180,13 @@ class Matched:
             yield chunk, code(self.dosages(markers[chunk], rows), training.means[markers[chunk]])
 
     def novelty(self, rows: np.ndarray) -> np.ndarray:
-        """Return each line's sum of squares, and count, at the markers constant in training."""
+        """Return each line's sum of squares, and count, at the markers that the fit cannot see.
+
+        Those are the ones that were constant in training, and the calls that it lacks.
+        """
         training, total = self.training, np.zeros((2, len(rows)))
+        if self._unknown[rows].any():
+            total += np.outer([self._mean_squares, training.varies.sum()], self._unknown[rows])
         markers = np.flatnonzero(~training.varies & (training.marker_call_rates > 0))
         for chunk in marker_chunks(len(self.new.lines), len(markers)):
             centred = centre(self.dosages(markers[chunk], rows), training.means[markers[chunk]])

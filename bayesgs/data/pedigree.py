@@ -5,7 +5,9 @@ columns of A take two sparse solves (Colleau 2002), and nothing is as large as t
 """
 
 import graphlib
+import re
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,13 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from bayesgs.data.genotypes import Genotypes
 from bayesgs.data.kinship import check_size, kinship
-from bayesgs.data.labels import as_labels, levels_of, match_column, near_matches
+from bayesgs.data.labels import as_labels, levels_of, listed, near_matches
 from bayesgs.errors import DataError, preview, tell, whole_number
 from bayesgs.memory import require_memory
 
 _PARENTS = (
-    ("mother", "dam", "female", "parent1", "parent 1", "p1", "mom"),
-    ("father", "sire", "male", "parent2", "parent 2", "p2", "dad"),
+    ("mother", "dam", "female", "femaleparent", "parent1", "p1", "mom"),
+    ("father", "sire", "male", "maleparent", "parent2", "p2", "dad"),
 )
 _IDS = ("line", "id", "animal", "gid", "genotype", "clone", "individual", "progeny", "name")
 _UNKNOWN = ("0", "0.0", "na", "nan", ".", "-", "?", "*", "unknown", "none", "null", "-9", "-999")
@@ -133,15 +135,16 @@ class Pedigree:
 
 def pedigree_columns(columns: Any) -> list[Any]:
     """Return the columns of the line, the mother and the father."""
+    plain = {re.sub(r"[\W_]|(?<=.)id$", "", str(name).casefold()): name for name in columns}
     line, *parents = (
-        next(filter(None, (match_column(columns, name) for name in names)), None)
-        for names in (_IDS, *_PARENTS)
+        next((plain[name] for name in names if name in plain), None) for names in (_IDS, *_PARENTS)
     )
     others = [name for name in columns if name not in (line, *parents)]
-    if len(columns) < 3 or (len(columns) > 3 and None in parents):
+    # One named parent beside another heading is as likely to be a sire and a sex.
+    if len(columns) < 3 or parents.count(None) == 1 or (len(columns) > 3 and None in parents):
         raise DataError(
-            "A pedigree needs three columns, or headings such as line, mother and father; it has "
-            f"{preview(columns, 10)}."
+            "A pedigree needs the columns of the line and both parents, in that order or with "
+            f"headings such as line, mother and father; it has {preview(columns, 10)}."
         )
     return [others.pop(0) if name is None else name for name in (line, *parents)]
 
@@ -197,14 +200,16 @@ def single_step(
     blend
         A's share in the genotyped lines' relationship.
     """
-    if not isinstance(pedigree, Pedigree) or not 0 <= blend <= 1:
+    if not (isinstance(pedigree, Pedigree) and isinstance(blend, Real) and 0 <= blend <= 1):
         raise DataError("single_step takes a Pedigree, genotypes, and a blend from 0 to 1.")
     markers = kinship(
         (genotypes if isinstance(genotypes, Genotypes) else Genotypes(genotypes)).usable()
     )
     if not markers.index.isin(pedigree.lines).any():
         pedigree.kinship(markers.index)  # which says so
-    whole = pedigree.kinship([*(pedigree.lines if lines is None else lines), *markers.index])
+    whole = pedigree.kinship(
+        [*(pedigree.lines if lines is None else listed(lines)), *markers.index]
+    )
     places, g = whole.index.get_indexer(markers.index), markers.to_numpy()
     towards = whole.to_numpy()[places]
     a = towards[:, places]

@@ -3,16 +3,27 @@
 from numbers import Real
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayesgs.errors import ModelError
 
 _VALUES_PER_CHUNK = 2**22
 
 
-def bounds(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
-    """Return the equal-tailed interval of each column of draws × variables."""
+def _check_level(level: float) -> None:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ModelError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+
+
+def normal_reach(level: float) -> float:
+    """Return half the width of a normal interval, in SDs."""
+    _check_level(level)
+    return float(ndtri((1 + level) / 2))
+
+
+def bounds(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """Return the equal-tailed interval of each column of draws × variables."""
+    _check_level(level)
     lower, upper = np.empty((2, draws.shape[1]))
     for chunk in column_chunks(*draws.shape):
         # Sorting is vectorised, and several times faster than the selection in np.quantile.

@@ -173,7 +173,10 @@ def as_candidate(name: str, method: Any) -> Candidate:
 
 
 def common_records(candidates: Mapping[str, Candidate]) -> tuple[Records, np.ndarray]:
-    """Return the records that every method can use, and their responses as rows × traits."""
+    """Return the records that every method can use, and their responses as rows × traits.
+
+    A censored record is hidden like any other, but has no response to be scored against.
+    """
     (first_name, first), columns = next(iter(candidates.items())), dict[str, np.ndarray]()
     for name, own in candidates.items():
         labels = zip((own.line, own.env), (first.line, first.env), strict=True)
@@ -189,9 +192,7 @@ def common_records(candidates: Mapping[str, Candidate]) -> tuple[Records, np.nda
     usable = np.all([own.usable for own in candidates.values()], axis=0)
     if unusable := np.count_nonzero(~usable & np.isfinite(y).any(axis=1)):
         tell(f"{unusable:,} rows are never hidden or scored, as some method lacks their genotypes.")
-    present = (
-        np.isfinite(y)
-        & (usable & np.all([own.exact for own in candidates.values()], axis=0))[:, None]
-    )
+    present = np.isfinite(y) & usable[:, None]
+    y[~np.all([own.exact for own in candidates.values()], axis=0)] = np.nan
     others = first.data.drop(columns=[name for name in first.data if str(name) in columns])
     return Records(others, first.line, first.env, list(columns), present), y

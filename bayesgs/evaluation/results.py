@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from bayesgs.diagnostics.summaries import normal_reach
 from bayesgs.errors import ModelError, preview
 from bayesgs.evaluation.metrics import Scores, concordance, mean_and_error, score
 
@@ -69,7 +69,8 @@ class CrossValidation:
                 lambda x: concordance(x["observed"], x["predicted"])
             ).to_numpy()
             columns["brier"] = by_fold["brier"].mean().to_numpy()
-        columns |= {"records": scores.records, "unpredicted": np.bincount(group) - scores.records}
+        columns["records"] = scores.records
+        columns["unpredicted"] = np.bincount(group, table["predicted"].isna())
         labels = table.iloc[np.unique(group, return_index=True)[1]][keys].reset_index(drop=True)
         folds = labels.assign(**columns).astype({"records": int, "unpredicted": int})
         return folds.merge(self.fits[["model", *_FOLD, "trait", "h2", "seconds"]], how="left")
@@ -115,8 +116,6 @@ class CrossValidation:
         names = list(self._table["model"].unique())
         if baseline not in (None, *names):
             raise ModelError(f"There is no model {baseline!r}. There are {preview(names, 20)}.")
-        if not (isinstance(level, float) and 0 < level < 1):
-            raise ModelError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
         pairs = list(itertools.combinations(names, 2))
         if baseline is not None:
             pairs = [(baseline, name) for name in names if name != baseline]
@@ -140,7 +139,7 @@ class CrossValidation:
                 )
         columns = ["model", "baseline", *_CELL, "metric", "difference", "se", "wins"]
         table = pd.DataFrame(rows, columns=columns)
-        reach = special.ndtri((1 + level) / 2) * table["se"]
+        reach = normal_reach(level) * table["se"]
         table.insert(7, "lower", table["difference"] - reach)
         table.insert(8, "upper", table["difference"] + reach)
         return table

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize
 
 from bayesgs.data.long_form import TRAIT
+from bayesgs.diagnostics.summaries import normal_reach
 from bayesgs.errors import DataError, ModelError, silenced
 from bayesgs.evaluation.candidates import Candidate, as_candidate, common_records
 from bayesgs.evaluation.hidden import Predicted
@@ -43,6 +44,8 @@ class Stack:
             raise ModelError(
                 "Stack takes a dict of two or more models, and a scheme such as KFold(5)."
             )
+        if any(isinstance(model, Stack) for model in models.values()):
+            raise ModelError("A stack cannot hold another. List all their models in one.")
         self.models, self.scheme = {str(k): x for k, x in models.items()}, scheme or KFold()
         self._stacked = _Stacked(self)
 
@@ -66,13 +69,13 @@ class _Stacked(Candidate):
         if len(kinds) > 1 or "family" not in self._members[0].arguments:
             raise ModelError("A stack's members must be models of the same traits and family.")
         with silenced():
-            self._records, y = common_records(named)
+            self._records, self._scored = common_records(named)
         first = self._members[0]
         self.data, self.arguments, self.traits, self.y = (
             first.data,
             first.arguments,
             first.traits,
-            y,
+            first.y,
         )
         self.line, self.env, self.classes = first.line, first.env, first.classes
         self.usable = np.all([own.usable for own in self._members], axis=0)
@@ -94,13 +97,14 @@ class _Stacked(Candidate):
                 predicted = [
                     own.predict(*both, own_seed).total[: len(inner[0])] for own in self._members
                 ]
-                table = pd.DataFrame(np.column_stack([self.y[inner], *predicted]))
+                table = pd.DataFrame(np.column_stack([self._scored[inner], *predicted]))
+                table.loc[table[0].isna()] = np.nan
                 # As in an accuracy, the level of an environment plays no part.
                 table -= table.groupby([inner[1], self.env[inner[0]]], dropna=False).transform(
                     "mean"
                 )
                 found.append(table.set_axis(inner[1]))
-        pooled = pd.concat(found)
+        pooled = pd.concat(found).dropna()
         return np.array(
             [_simplex(pooled[pooled.index == k].to_numpy()) for k in range(len(self.traits))]
         )
@@ -143,11 +147,17 @@ class StackFit:
     def verdict(self) -> str:
         return "\n".join(f"{name}: {fit.verdict}" for name, fit in self.fits.items())
 
-    def predict(self, *arguments: Any, level: float = 0.95, **options: Any) -> pd.DataFrame:
-        """As `Fit.predict`."""
-        return self._mixed(
-            [fit.predict(*arguments, **options) for fit in self.fits.values()], level
-        )
+    def predict(
+        self, rows: pd.DataFrame | None = None, *arguments: Any, level: float = 0.95, **options: Any
+    ) -> pd.DataFrame:
+        """As `Fit.predict`, by default for the rows that no member left out."""
+        fits = self.fits.values()
+        shared, tables = np.all([fit.model._kept for fit in fits], axis=0), []
+        for fit in fits:
+            narrowed = rows is None and (fit.model._kept != shared).any()
+            own = fit.model._data[shared] if narrowed else rows
+            tables.append(fit.predict(own, *arguments, **options))
+        return self._mixed(tables, level)
 
     def breeding_values(self, level: float = 0.95, **options: Any) -> pd.DataFrame:
         """As `Fit.breeding_values`, for the lines that all members have, with no reliability."""
@@ -166,7 +176,7 @@ class StackFit:
             mixed[column] = np.sum(weights * [table[column] for table in tables], axis=0)
         squares = [table["sd"] ** 2 + (table["mean"] - mixed["mean"]) ** 2 for table in tables]
         mixed["sd"] = np.sqrt(np.sum(weights * squares, axis=0))
-        reach = special.ndtri((1 + level) / 2) * mixed["sd"]
+        reach = normal_reach(level) * mixed["sd"]
         return mixed.assign(lower=mixed["mean"] - reach, upper=mixed["mean"] + reach)
 
     def save(self, folder: str | os.PathLike[str], **options: Any) -> None:

@@ -44,7 +44,7 @@ class BayesR(BayesC):
     ) -> None:
         super().__init__(genotypes, **options)
         try:
-            self.classes = np.array(classes, float).ravel()
+            self.slabs = self.classes = np.array(classes, float).ravel()
             self.concentration = np.broadcast_to(concentration, len(self.classes) + 1).astype(float)
             valid = len(self.classes) > 1 and (np.diff(self.classes, prepend=0) > 0).all()
         except (TypeError, ValueError):
@@ -78,41 +78,21 @@ class BayesR(BayesC):
             left = left * (1 - split)
         return [*shares, left]
 
-    def mean_scale(self, *splits: Any) -> Any:
+    def _mean_size(self, *splits: Any) -> Any:
         return sum(x * size for x, size in zip(self._shares(splits), self.classes, strict=True))
 
     def declare(self, v: Any, pi: Any, dim: str, *splits: Any) -> Any:
         own = pm.Categorical(f"{self.name}_class", pt.stack(self._shares(splits)), dims=dim)
-        scale = pt.constant(self.classes)[own] / self.mean_scale(*splits)
+        scale = pt.constant(self.classes)[own] / self._mean_size(*splits)
         return super().declare(v * pm.Deterministic(f"{self.name}_scale", scale, dims=dim), pi, dim)
 
     def further_variables(self, scales: np.ndarray, *splits: Any) -> dict[str, np.ndarray]:
         between = np.sqrt(self.classes[1:] * self.classes[:-1])
-        return {
-            "class": np.searchsorted(between, scales * self.mean_scale(*splits)).astype(np.int8)
-        }
+        own = np.searchsorted(between, scales * self._mean_size(*splits))
+        return {"class": own.astype(np.int8)}
 
     def derived(self, v: Any, residual_variance: Any, pi: Any, *splits: Any) -> dict[str, Any]:
         return {f"{self.name}_share_{k}": pi * x for k, x in enumerate(self._shares(splits), 1)}
 
     def settings(self) -> list[str]:
         return [f"classes = 0, {', '.join(f'{size:g}' for size in self.classes)}"]
-
-    def _weights(self, squares: np.ndarray, splits: Sequence[Any]) -> tuple[np.ndarray, Any]:
-        """Return each class's share times its density, over the largest's tail, and the scales."""
-        scales = np.divide.outer(self.classes, self.mean_scale(*splits))
-        if scales.ndim == 1:
-            scales = scales[:, None]
-        tails = np.exp((1 / scales[-1] - 1 / scales).astype(np.float32) * (squares / 2))
-        shares = np.reshape(self._shares(splits), scales.shape)
-        return np.where(squares > 0, tails / np.sqrt(scales), 1) * shares, scales
-
-    def log_marginal(self, squares: np.ndarray, *splits: float) -> float:
-        weights, scales = self._weights(squares, splits)
-        return np.log(weights.sum(axis=0)).sum() - squares.sum() / scales[-1, 0] / 2
-
-    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray, *splits: Any) -> Any:
-        weights, sizes = self._weights(squares, splits)
-        below = np.cumsum(weights, axis=0)
-        chosen = np.sum(below[:-1] < rng.random(squares.shape) * below[-1], axis=0)
-        return self.classes[chosen] * (sizes[0] / self.classes[0])

@@ -41,9 +41,6 @@ class Horseshoe(MarkerTerm):
     def shapes(self) -> list[Parameter]:
         return [share_parameter(self.name, self.pi, WEAK_SHARE, whole=False)]
 
-    def mean_scale(self, pi: Any) -> Any:  # type: ignore[override]
-        return pi
-
     def declare(self, v: Any, pi: Any, dim: str, *shapes: Any) -> Any:
         (pi,) = shapes
         odds = (pm.HalfCauchy(f"{self.name}_local", 1, dims=dim) * pi / (1 - pi)) ** 2
@@ -57,7 +54,8 @@ class Horseshoe(MarkerTerm):
     def bglr_prior(self, context: Context, pi: Parameter | None) -> tuple[Prior, Parameter | None]:
         return scaled_inverse_chi2(context.bglr_variance), None  # BGLR has none, so BRR's
 
-    def carried_scales(self, scales: np.ndarray, old: Any, new: Any) -> np.ndarray:  # type: ignore[override]
+    def carried_scales(self, scales: np.ndarray, before: Any, after: Any) -> np.ndarray:
+        (old,), (new,) = before, after
         ratio = (old / (1 - old) / (new / (1 - new))) ** 2
         return 1 / (1 + _inverse_odds(scales, old) * ratio) / new
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
+from scipy import sparse
 
 from bayesgs.data.genotypes import Genotypes
-from bayesgs.data.labels import as_labels, levels_of
+from bayesgs.data.labels import as_labels, levels_of, listed
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.brr import BRR, Ridge
 from bayesgs.models.context import Context
@@ -36,8 +38,10 @@ def marker_groups(
         The method's. Each may be a dict by group.
     """
     genotypes = as_genotypes(genotypes).usable()
-    if not isinstance(groups, pd.Series | Mapping):
+    if not isinstance(groups, pd.Series | Mapping) or any(pd.Series(groups).map(is_list_like)):
         raise ModelError("groups must be a Series or a dict that gives each marker's group.")
+    if not (isinstance(method, type) and issubclass(method, GenomicTerm)):
+        raise ModelError(f"method must be a class, such as gs.BayesC; got {method!r}.")
     given = pd.Series(groups)
     labels = np.full(len(genotypes.markers), None)
     labels[genotypes.places(given.index)] = as_labels(given)
@@ -78,7 +82,7 @@ class KnownQTL(GenomicTerm):
         on: str | None = None,
         name: str = "qtl",
     ) -> None:
-        genotypes, self.markers = as_genotypes(genotypes).usable(), np.ravel(markers).tolist()
+        genotypes, self.markers = as_genotypes(genotypes).usable(), listed(markers)
         super().__init__(
             genotypes.part(genotypes.places(self.markers)), None, None, on, name, "additive"
         )
@@ -97,6 +101,15 @@ class KnownQTL(GenomicTerm):
                 f"The records cannot tell the known QTL {preview(self.markers)} from each other, "
                 "or from the fixed effects. Keep one of each linked set."
             )
+        dosages = sparse.csr_array(source.centred()[effect.level])
+        try:
+            context.family.check(sparse.hstack([context.regression.design, dosages], "csr"))
+        except ModelError:
+            raise ModelError(
+                f"The known QTL {preview(self.markers)} set apart records that all lie at one end, "
+                "so nothing bounds their effects. Give them a prior of their own instead, with "
+                "marker_groups (--groups)."
+            ) from None
         return effect
 
 

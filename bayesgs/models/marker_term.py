@@ -48,13 +48,17 @@ class MarkerTerm(GenomicTerm):
         values of the `shapes`, and draws new wⱼ. None says that they are all 1.
     log_marginal, carried_scales : method or None
         Free shapes need one of these. The first takes the included markers' βⱼ²/v and the shapes,
-        and returns the log density of the βⱼ/√v. The second takes the wⱼ, the old shapes and the
-        new, and returns the wⱼ at the same quantiles.
+        and returns the log density of the βⱼ/√v. The second takes the wⱼ, and lists of the old
+        shapes and the new, and returns the wⱼ at the same quantiles.
+    slabs : array or None
+        In place of all three: the few values, in rising order, that the wⱼ are proportional to.
+        The shapes then break a stick into their shares.
     """
 
     draw_scales: Any = None
     log_marginal: Any = None
     carried_scales: Any = None
+    slabs: Any = None
 
     def __init__(
         self,
@@ -88,10 +92,6 @@ class MarkerTerm(GenomicTerm):
     def shapes(self) -> list[Parameter]:
         """Return the parameters of the prior of the wⱼ."""
         return []
-
-    def mean_scale(self, *shapes: Any) -> Any:
-        """Return what the scales were divided by, to give them a mean of 1."""
-        return 1.0
 
     def further_variables(self, scales: np.ndarray, *shapes: Any) -> dict[str, np.ndarray]:
         """Return draws of any variables behind the wⱼ, by the ends of their names."""
@@ -194,9 +194,10 @@ class MarkerEffect(Effect):
             self.name, *term.priors, lambda: term.bglr_prior(context, pi)
         )
         self._shapes = term.shapes()
+        self._has_scales = term.draw_scales is not None or term.slabs is not None
         self.parameters = [*filter(None, [pi]), self.variance, *self._shapes]
         self.latent_bytes = self.markers * (
-            8 + (pi is not None) + 4 * (term.draw_scales is not None) + 4 * bool(self._shapes)
+            8 + (pi is not None) + 4 * self._has_scales + 4 * bool(self._shapes)
         )
         self.sampler = "single-site Gibbs sweep, then a rescaling of all effects"
         if pi is not None and not pi.is_fixed:
@@ -259,13 +260,11 @@ class MarkerEffect(Effect):
         where = Slots(slots[self.variance.name], share, float(np.log(self.spread)), self.markers)
         matrix, fills, _ = self._padded(self.recorded)
         incidence, free = self.recorded_incidence(), not self.variance.is_fixed
-        term, own = (
-            self.term,
-            ([slots[x.name] for x in self._shapes], [x.from_theta for x in self._shapes]),
-        )
-        scales = term.draw_scales and Scales(
-            term.draw_scales, *own, term.mean_scale, term.log_marginal, term.carried_scales
-        )
+        term, scales = self.term, None
+        if self._has_scales:
+            own = [slots[x.name] for x in self._shapes], [x.from_theta for x in self._shapes]
+            moves = term.draw_scales, term.log_marginal, term.carried_scales, term.slabs
+            scales = Scales(*own, *moves)
         return MarkerBlock(incidence, matrix, fills, where, scales, free)
 
     def _padded(self, rows: np.ndarray) -> _Padded:

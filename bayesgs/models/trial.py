@@ -74,6 +74,8 @@ class Trial:
         elif weights is not None:
             weight = WEIGHTS
             rows[weight] = _aligned(weights, rows.index)
+        if weight in (*factors, response):
+            raise DataError(f"Column {weight!r} holds the weights, so it can play no other part.")
         if weight is not None:
             rows[weight] = numeric_column(rows, weight, "The weight column")
         trial = cls(rows, rows, response, line, env, weight, factors).keeping(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayesgs.data.labels import as_labels, find_column, levels_of, near_matches
+from bayesgs.data.labels import as_labels, find_column, levels_of, listed, near_matches
 from bayesgs.diagnostics.summaries import bounds
 from bayesgs.errors import DataError, ModelError, preview, whole_number
 from bayesgs.results.genetics import require_additive
@@ -24,10 +24,11 @@ def ranking(
     traits = assembly.traits.labels
     if weights is None and len(traits) == 1:
         weights = {traits[0]: 1}
+    weights = weights.to_dict() if isinstance(weights, pd.Series) else weights
     if not (
         isinstance(weights, Mapping)
         and weights
-        and all(isinstance(x, Real) for x in weights.values())
+        and all(isinstance(x, Real) and np.isfinite(float(x)) for x in weights.values())
     ):
         raise ModelError(f"Give weights by trait, as in weights={{{traits[0]!r}: 1}}.")
     breeding = assembly.parts[0].section.breeding
@@ -59,7 +60,7 @@ def ranking(
 
 
 def _places(lines: pd.Index, wanted: Any) -> np.ndarray:
-    labels = levels_of(as_labels([wanted] if pd.api.types.is_scalar(wanted) else list(wanted)))
+    labels = levels_of(as_labels(listed(wanted)))
     if len(absent := labels.difference(lines, sort=False)) or labels.empty:
         raise DataError(
             f"There is no breeding value of [{preview(absent)}].{near_matches(absent, lines)}"

@@ -51,18 +51,19 @@ def windows(
             markers=("marker", "size"),
         )
         # With few windows each has a large share, whether or not it holds a QTL.
-        least = max(_LEAST_SHARE, 2 / len(table)) if share is None else share
-        tables[number] = table.assign(
-            **describe(shares, level), wppa=np.mean(shares > least, axis=0)
-        )
+        least = np.clip(2 / len(table), _LEAST_SHARE, 0.5) if share is None else share
+        wppa = np.mean(shares > least, axis=0) if len(table) > 1 else np.nan
+        tables[number] = table.assign(**describe(shares, level), wppa=wppa)
     return by_trait(assembly, tables)
 
 
 def _places(genotypes: Genotypes, size: Any, markers: Any, table: Any) -> pd.DataFrame:
     """Return the markers that vary, in the genome's order, indexed by their place among those."""
     names, table = genotypes.markers[genotypes.varies], genotypes.map if table is None else table
-    if size is not None and (markers is not None or table is None or not size > 0):
-        raise ModelError("size= takes a positive length and a map, and no markers= beside it.")
+    if size is not None and table is None:
+        raise ModelError("Windows of a length (size=, --window) need a map (map=, --map).")
+    if size is not None and not (markers is None and isinstance(size, Real) and float(size) > 0):
+        raise ModelError("size= takes a positive number in the map's units, and no markers=.")
     if table is None:
         places = pd.DataFrame({"chromosome": "", "position": np.flatnonzero(genotypes.varies) + 1})
     else:

@@ -16,6 +16,7 @@ from bayesgs.samplers.elementary import decay32, log32
 from bayesgs.samplers.products import BLOCK, add_block, block_dots, decoded_chunks
 from bayesgs.samplers.regression import Incidence
 from bayesgs.samplers.simd import LANES, load, multiply_add, splat, store, total
+from bayesgs.samplers.slabs import Slabs, choose
 
 f32 = np.float32
 _ENTRIES_PER_CHUNK = 2**18
@@ -35,7 +36,7 @@ class Sweep(NamedTuple):
     """The inputs, outputs and scratch of a sweep, with a row per chain."""
 
     shrink: Array
-    spread: Array  # the conditional SD of an included effect
+    spread: Array  # the conditional SD of an included effect; with slabs, the residual's
     threshold: Array
     normals: Array  # used from the front, one for each marker included
     score: Array  # by level, before the sweep
@@ -107,7 +108,9 @@ def set_thresholds(
 
 
 @helper
-def run_sweep(markers: Markers, fills: Array | None, sweep: Sweep, backward: bool) -> None:
+def run_sweep(
+    markers: Markers, fills: Array | None, slabs: Slabs | None, sweep: Sweep, backward: bool
+) -> None:
     """Draw new effects for both chains, in marker order or against it."""
     blocks = len(markers.confounding)
     dots, steps, fixed_change = sweep.dots, sweep.steps, sweep.fixed_change
@@ -130,8 +133,8 @@ def run_sweep(markers: Markers, fills: Array | None, sweep: Sweep, backward: boo
 
         for place in range(BLOCK):
             j = BLOCK - 1 - place if backward else place
-            used0 += _draw_marker(markers, sweep, 0, first, j, used0)
-            used1 += _draw_marker(markers, sweep, 1, first, j, used1)
+            used0 += _draw_marker(markers, slabs, sweep, 0, first, j, used0)
+            used1 += _draw_marker(markers, slabs, sweep, 1, first, j, used1)
 
         add_block(markers.matrix, fills, first, steps, sweep.rows, sweep.change)
         for k in range(len(shared)):
@@ -150,13 +153,21 @@ def _add_row(dots: Array, chain: int, factor: float, matrix: Array, row: int) ->
 
 
 @inlined
-def _draw_marker(markers: Markers, sweep: Sweep, chain: int, first: int, j: int, used: int) -> bool:
+def _draw_marker(
+    markers: Markers, slabs: Slabs | None, sweep: Sweep, chain: int, first: int, j: int, used: int
+) -> bool:
     marker = np.uintp(first + j)  # unsigned indices need no check for wrapping around
     previous = sweep.previous[chain, marker]
     seen = sweep.dots[chain, np.uintp(j)] + markers.diagonal[marker] * previous
-    mean = seen * sweep.shrink[chain, marker]
-    included = seen * mean > sweep.threshold[chain, marker]
-    noise = sweep.spread[chain, marker] * sweep.normals[chain, np.uintp(used)]
+    spread = sweep.spread[chain, marker]
+    if slabs is None:
+        shrink, threshold = sweep.shrink[chain, marker], sweep.threshold[chain, marker]
+    else:
+        shrink, threshold = choose(slabs, chain, marker, seen)
+        spread *= math.sqrt(shrink)
+    mean = seen * shrink
+    included = seen * mean > threshold
+    noise = spread * sweep.normals[chain, np.uintp(used)]
     effect = (mean + noise) * f32(included)
     sweep.seen[chain, marker], sweep.effects[chain, marker] = seen, effect
     sweep.steps[chain, np.uintp(j)] = effect - previous
@@ -167,13 +178,12 @@ def _draw_marker(markers: Markers, sweep: Sweep, chain: int, first: int, j: int,
 @helper
 def log_evidence_ratio(
     diagonal: Array,
-    scales: Array,
     seen: Array,
     residual_variance: float,
-    old: tuple[float, float],
-    new: tuple[float, float],
+    old: tuple[float, float, Array],
+    new: tuple[float, float, Array],
 ) -> float:
-    """Return Σ log mⱼ(new)/mⱼ(old), for two pairs (share, v/σ²).
+    """Return Σ log mⱼ(new)/mⱼ(old), for two priors (share, v/σ², the wⱼ).
 
     mⱼ = 1 − π + π·exp(qⱼ)/√(1 + aⱼ) is marker j's likelihood with its effect integrated out.
     exp(qⱼ) overflows for a large QTL, so it is taken out of the logarithm.
@@ -181,8 +191,8 @@ def log_evidence_ratio(
     log_ratio = np.float64(0)
     for j in range(len(diagonal)):
         signal = seen[j] * seen[j] * f32(0.5 / residual_variance)
-        old_q, old_rest = _evidence(f32(old[0]), f32(old[1]) * scales[j], diagonal[j], signal)
-        new_q, new_rest = _evidence(f32(new[0]), f32(new[1]) * scales[j], diagonal[j], signal)
+        old_q, old_rest = _evidence(f32(old[0]), f32(old[1]) * old[2][j], diagonal[j], signal)
+        new_q, new_rest = _evidence(f32(new[0]), f32(new[1]) * new[2][j], diagonal[j], signal)
         log_ratio += new_q - old_q + log32(new_rest / old_rest)
     return log_ratio
 

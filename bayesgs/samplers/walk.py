@@ -26,19 +26,10 @@ def _log_prior(prior: Hyperprior, theta: Array, ties: Array) -> float:
 
 
 class Walk:
-    """One chain's moves of those of the slots that are free.
+    """One chain's moves of those of the slots that are free."""
 
-    `follow(old, new)` may shear other slots along with them.
-    """
-
-    def __init__(
-        self,
-        pair: Pair,
-        chain: int,
-        slots: Sequence[int],
-        follow: Callable[[Array, Array], None] | None = None,
-    ) -> None:
-        self._prior, self._rng, self._follow = pair.state.prior, pair.rng, follow
+    def __init__(self, pair: Pair, chain: int, slots: Sequence[int]) -> None:
+        self._prior, self._rng = pair.state.prior, pair.rng
         self._theta, self._ties = pair.state.theta[chain], pair.state.ties[chain]
         self._slots = np.array(free_slots(pair.state.prior, slots), int)
         self._root, self._tuned = _FIRST_STEP * np.eye(len(self._slots)), 0
@@ -48,34 +39,18 @@ class Walk:
         height, kept = likelihood(self._theta)
         height += _log_prior(self._prior, self._theta, self._ties)
         for _ in range(steps if len(self._slots) else 0):
-            proposed = self.propose()
+            z, proposed = self._rng.standard_normal(len(self._slots)), self._theta.copy()
+            proposed[self._slots] += self._root @ z
             new_height, work = _log_prior(self._prior, proposed, self._ties), None
             if new_height > -math.inf:
                 value, work = likelihood(proposed)
                 new_height += value
-            if self._accepts(proposed, new_height - height, tuning):
-                height, kept = new_height, work
+            acceptance = math.exp(min(new_height - height, 0)) if new_height > -math.inf else 0.0
+            if tuning:
+                self._adapt(z / math.sqrt(z @ z), acceptance)
+            if self._rng.random() < acceptance:
+                self._theta[:], height, kept = proposed, new_height, work
         return kept
-
-    def propose(self) -> Array:
-        self._z, proposed = self._rng.standard_normal(len(self._slots)), self._theta.copy()
-        proposed[self._slots] += self._root @ self._z
-        if self._follow is not None:
-            self._follow(self._theta, proposed)
-        return proposed
-
-    def judge(self, proposed: Array, log_likelihood_ratio: float, tuning: bool) -> bool:
-        """Accept the last proposal, or not."""
-        new, old = (_log_prior(self._prior, x, self._ties) for x in (proposed, self._theta))
-        return self._accepts(proposed, log_likelihood_ratio + new - old, tuning)
-
-    def _accepts(self, proposed: Array, log_ratio: float, tuning: bool) -> bool:
-        acceptance = math.exp(min(log_ratio, 0)) if log_ratio > -math.inf else 0.0
-        if tuning:
-            self._adapt(self._z / math.sqrt(self._z @ self._z), acceptance)
-        if accepted := self._rng.random() < acceptance:
-            self._theta[:] = proposed
-        return accepted
 
     def _adapt(self, direction: Array, acceptance: float) -> None:
         self._tuned += 1

@@ -45,10 +45,11 @@ _MODELS = {
         weights="weight",
         residual=gs.Residual(df=pm.Uniform.dist(2.5, 12)),
     ),
+    # Plain NUTS misses the tail of a half-t SD with so few levels, and would be no reference.
     "student, with an interaction": lambda: _model(
         "y",
-        term("GBLUP", FRAME, by="env"),
-        gs.Random("block"),
+        term("GBLUP", FRAME, by="env", **_SD),
+        gs.Random("block", **_SD),
         family="student",
         residual=gs.Residual(df=4),
     ),
@@ -102,3 +103,38 @@ def test_the_horseshoes_scales_follow_their_conditional(square):
     grid = odds / (1 + odds) / pi  # at equally likely quantiles of the half-Cauchy
     cdf = np.cumsum(stats.norm.pdf(square**0.5, 0, np.sqrt(grid)))
     assert stats.kstest(scales, lambda x: np.interp(x, grid, cdf / cdf[-1])).pvalue > 1e-4
+
+
+def test_bayesr_agrees_with_enumeration():
+    frame = markers(14, 4)
+    data = records(frame, 40, 2)[["line", "y"]].dropna()
+    own = gs.BayesR(frame, variance=1.5, concentration=[2, 1, 1.5, 1])
+    fit = gs.Model(data, "y", [own], residual=gs.Residual(variance=0.8)).fit(10_000, seed=1)
+    centred = frame - frame.mean()
+    x, y = centred.loc[data.line].to_numpy(), data.y.to_numpy()
+    x, y, spread = (
+        x - x.mean(axis=0),
+        y - y.mean(),
+        centred.loc[data.line.unique()].var(ddof=0).sum(),
+    )
+    # All 4⁴ classes of the markers, at each of many shares drawn from the prior.
+    shares = np.random.default_rng(0).dirichlet([2, 1, 1.5, 1], 3000)
+    sizes, classes = np.array([0, 0.01, 0.1, 1]), np.indices([4] * 4).reshape(4, -1).T
+    variances = 1.5 / spread * sizes[classes] / (shares @ sizes)[:, None, None]
+    inflation = np.eye(4) + variances[..., None] * (x.T @ x) / 0.8
+    means = np.linalg.solve(inflation, (variances * (x.T @ y) / 0.8)[..., None])[..., 0]
+    heights = means @ (x.T @ y) / 1.6 - np.linalg.slogdet(inflation)[1] / 2
+    weights = np.exp(heights - heights.max()) * shares[:, classes].prod(axis=2)
+    posterior = fit.idata["posterior"]
+    middle = (classes[:, 1] == 2) + (classes[:, 1] == 0) * shares[:, [2]] / (1 - shares[:, [0]])
+    for draws, exact in (
+        (posterior["bayesr_pi"], 1 - shares[:, [0]]),
+        (posterior["bayesr_share_1"], shares[:, [1]]),
+        (posterior["bayesr_share_3"], shares[:, [3]]),
+        (posterior["bayesr_effect"][..., 0], means[..., 0]),
+        (posterior["bayesr_class"][..., 1] == 1, middle),
+    ):
+        wanted = np.sum(weights * exact) / weights.sum()
+        own_error = np.linalg.norm(np.sum(weights * (exact - wanted), axis=1)) / weights.sum()
+        found, error = estimate(draws.values.astype(float))
+        assert abs(found - wanted) < Z_LIMIT * np.hypot(error, own_error)

@@ -84,7 +84,7 @@ def test_sweep_is_the_single_site_chain(storage, backward):
         given = prepared.diagonal, scales[chain], ratio, noise
         set_conditionals(*given, sweep, chain)
         set_thresholds(*given, logit, uniforms[chain], sweep.threshold[chain])
-    run_sweep(prepared, fills, sweep, backward)
+    run_sweep(prepared, fills, None, sweep, backward)
 
     for chain in range(2):
         effects, normals = sweep.previous[chain, :count].astype(float), iter(sweep.normals[chain])
@@ -125,7 +125,7 @@ def test_evidence_ratio_even_where_the_evidence_overflows(largest):
         return np.logaddexp(np.log1p(-share), np.log(share) + slab).sum()
 
     expected = log_evidence(*new) - log_evidence(*old)
-    found = log_evidence_ratio(diagonal, scales, seen, noise, old, new)
+    found = log_evidence_ratio(diagonal, seen, noise, (*old, scales), (*new, scales))
     assert found == pytest.approx(expected, abs=1e-4 + 2e-7 * largest**2)
 
 

@@ -110,5 +110,5 @@ def test_the_harness_fails_when_a_jacobian_is_dropped(monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name in cases.NAMES if name.startswith("mix")])
 def test_agrees_with_plain_pymc(name):
-    table = gs.testing.check_model(cases.build(name).model, draws=1500, seed=3)
+    table = gs.testing.check_model(cases.build(name).model, draws=2500, seed=3)
     assert len(table) > 40

@@ -59,7 +59,8 @@ class Declaration:
         for parameter in self.free:
             value = parameter.variable_draws(self.scalars(theta))[parameter.variable]
             point[parameter.variable] = np.array(value)
-            jacobian += np.log(value * (1 - value) if parameter.on == "share" else value)
+            above = value - parameter.floor
+            jacobian += np.log(above * (1 - value) if parameter.on == "share" else above)
         return point, jacobian
 
     def log_prior(self, theta):

@@ -21,9 +21,10 @@ from bayesgs.errors import DataError, preview, tell
 _ROWS_SEEN = 10
 _MOST_REMARKS = 5
 _LINES_PER_BAND = 256
+_ABOUT_LINES = ("sex", "gender", "family", "fam", "population", "pop", "generation")
 _ABOUT_MARKERS = re.compile(
-    r"alleles?|ref|alt|counted|strand|assembly#?|center|(prot|assay|panel)lsid|panel|qccode|"
-    + "|".join(re.escape(name) for names in NAMES.values() for name in names)
+    r"alleles?|ref|alt|counted|strand|assembly\W*|center|(prot|assay|panel)[\W_]?lsid|panel|"
+    r"qc[\W_]?code|" + "|".join(re.escape(name) for names in NAMES.values() for name in names)
 )
 
 
@@ -180,8 +181,9 @@ class _Matrix:
         remarks = text - numeric - {self._id}
         if len(remarks) > min(_MOST_REMARKS, len(header) / 4):  # letters for alleles, more likely
             remarks = set()
+        remarks |= {at for at, name in enumerate(header) if name.casefold() in _ABOUT_LINES}
         if remarks:
-            tell(f"Skipped the text columns {preview(header[at] for at in sorted(remarks))}.")
+            tell(f"Skipped the columns {preview(header[at] for at in sorted(remarks))}.")
         row_numbers = set() if header[0] else {0}
         self._dropped = sorted(remarks | empty | row_numbers | {self._id}, reverse=True)
         self.columns = self._without_dropped(list(header))

@@ -21,6 +21,9 @@ def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     return re.compile(rf"[-+−]?(?:(?:{number})(?:e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 
 
+_FACTOR = re.compile(
+    r"(env|environment|trial|experiment|site|loc|location|block|rep|cage|family)(.?id)?$", re.I
+)
 _PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
@@ -86,6 +89,7 @@ def read_phenotypes(
         }
         kinds = table.preamble[-1] if table.preamble else []
         labels = {line, *(k for k, x in zip(header, kinds, strict=False) if x.lower() == "factor")}
+        labels |= {k for k, cells in distinct.items() if _has_dotted_labels(k, cells)}
         marks = {k: _decimal_marks(cells) for k, cells in distinct.items() if k not in labels}
         shown = {next(iter(found)) for found in marks.values() if len(found) == 1}
         frame = {}
@@ -107,6 +111,12 @@ def read_phenotypes(
             records = lengthen(records, line, [wide] if isinstance(wide, str) else wide)
     records.attrs["line"] = line
     return records
+
+
+def _has_dotted_labels(name: str, cells: list[str]) -> bool:
+    """Trial 2020.10 is not trial 2020.1."""
+    dotted = [cell.rstrip("0") for cell in cells if re.fullmatch(r"\d+\.\d*[1-9]0*", cell)]
+    return bool(_FACTOR.match(name)) and len(set(dotted)) < len(dotted)
 
 
 def _is_among(cell: str, codes: set[str]) -> bool:

@@ -103,11 +103,16 @@ def _sheet_rows(path: Path, sheet: str | None) -> Iterator[tuple[int, list[str]]
             raise DataError(
                 f"There is {wanted} with data. Those with data are [{preview(names, 20)}]."
             )
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        chosen = book.get_sheet_by_name(name)
+        rows = chosen.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DataError(f"It is not a workbook that can be read: {error}.") from None
     if sheet is None and len(names) > 1:
         tell(f"Read the sheet {name!r} of {path.name}, and not {preview(names[1:])} (sheet=).")
+    for (top, left), (bottom, _) in chosen.merged_cell_ranges or ():
+        if top < len(rows) and any(isinstance(cell, float) for cell in rows[top]):  # not a heading
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
     texts = ((number, [*map(_text, row)]) for number, row in enumerate(rows, 1))
     return ((number, cells) for number, cells in texts if _width(cells))
 
@@ -222,6 +227,8 @@ def _table(separator: str, rows: Iterator[tuple[int, list[str]]]) -> Table:
         raise DataError("Found no header with rows of data under it.")
     place, lacks_corner = _find_header([cells for _, cells in first_rows])
     written = first_rows[place][1]
+    if lacks_corner and separator == ",":
+        _refuse_decimal_commas(written, first_rows[place + 1][1])
     header = [""] * lacks_corner + [cell.strip() for cell in written[: _width(written)]]
     skipped = 1 + (place + 2 < len(first_rows) and _is_units(*first_rows[place + 1 : place + 3]))
     body = itertools.chain(first_rows[place + skipped :], rows)
@@ -229,6 +236,15 @@ def _table(separator: str, rows: Iterator[tuple[int, list[str]]]) -> Table:
     while not any(cells[margin].strip() for _, cells in first_rows[place:] if len(cells) > margin):
         margin += 1
     return Table(preamble, separator, header[margin:], _body(body, written, len(header), margin))
+
+
+def _refuse_decimal_commas(header: list[str], row: list[str]) -> None:
+    """Row names beside a column of IDs would be numbers, or those IDs again."""
+    if header[0].strip().lower() in _ID_HEADINGS and not is_number(row[0]) and row[0] != row[1]:
+        raise DataError(
+            "The rows have one cell more than the header. If commas also mark decimals, save the "
+            "file with semicolons or with points; else give every column a heading."
+        )
 
 
 def _body(
