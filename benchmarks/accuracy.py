@@ -30,19 +30,21 @@ def pedigree():
     genotypes = genotypes.subset(lines=np.flatnonzero(typed))
     matrices = {"A": tree.kinship(records.line), "H": gs.single_step(tree, genotypes, records.line)}
     untyped = np.flatnonzero(~records.line.isin(genotypes.lines))
-    records["fold"] = pd.Series(np.random.default_rng(1).permutation(len(untyped)) % 5, untyped)
-    traits, rows = records.columns[1:-1], []
-    for trait in traits:
-        models = {k: gs.REML(gs.Model(records, trait, [gs.GBLUP(x)])) for k, x in matrices.items()}
-        rows.append(gs.cross_validate(models, "fold", cores=1).summary().set_index("model").pearson)
-    table = pd.DataFrame(rows)
-    gain = table.H - table.A
-    print(
-        f"{len(untyped)} ungenotyped trees, {len(traits)} traits: A {table.A.mean():.4f}, ", end=""
-    )
-    print(
-        f"H {table.H.mean():.4f}, gain {gain.mean():.4f} ± {gain.sem():.4f}, {sum(gain > 0)} ahead"
-    )
+    traits = records.columns[1:]
+    for folds in (1, 5):
+        records["fold"] = pd.Series(
+            np.random.default_rng(1).permutation(len(untyped)) % folds, untyped
+        )
+        rows = []
+        for trait in traits:
+            models = {
+                k: gs.REML(gs.Model(records, trait, [gs.GBLUP(x)])) for k, x in matrices.items()
+            }
+            cv = gs.cross_validate(models, "fold", cores=1)
+            rows.append([*cv.summary().pearson, cv.differences("A").se.item()])
+        a, h, error = np.mean(rows, axis=0)
+        print(f"{len(untyped)} trees in {folds} folds, {len(traits)} traits: ", end="")
+        print(f"A {a:.4f}, H {h:.4f}; a trait's difference has an error of {error:.4f}")
 
 
 def sparse(replicates=10):

@@ -112,10 +112,14 @@ def on_dense():
     )
 
 
-def run_sections(sections):
+def with_one_thread():
     wanted = {k: v for k, v in os.environ.items() if k not in SLOWING_BLAS} | ONE_THREAD
     if wanted != dict(os.environ):  # BLAS reads these when it loads, for us as for R
         sys.exit(subprocess.run([sys.executable, *sys.argv], env=wanted).returncode)
+
+
+def run_sections(sections):
+    with_one_thread()
     for name in sys.argv[1:] or sections:
         sections[name]()
 

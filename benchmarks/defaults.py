@@ -1,47 +1,101 @@
-"""What default fits do on real data: python benchmarks/defaults.py [convergence] [noise] [units]"""
+"""What default fits do: python benchmarks/defaults.py [census] [regimes] [noise] [units]
 
+See docs/performance.md.
+"""
+
+import _thread
 import sys
+import threading
 import time
 import warnings
 
 import numpy as np
+import pandas as pd
 
 import bayesgs as gs
-from data import METHODS, real, wheat
+from against_bglr import run_sections, show
+from data import FOLDER, METHODS, hide, network, wheat
+
+PATIENCE = 240
+"""Seconds after which a fit is interrupted, and counts as not converged."""
+EVERY = ["GBLUP", "BayesA", "BayesB", "BayesC", "BLASSO", "BayesR", "Horseshoe"]
+_NO_TRAITS = r"line|env|loc|fold|weight|family|set|block|cage|Litter|CageDensity|.*(Date|Age).*"
 
 
-def problems():
-    """Yield (label, genotypes, records, trait, other terms, options of the model)."""
-    genotypes, records = real("wheat599")
-    for env in (1, 2, 4, 5):
-        yield "wheat, 4 environments apart", genotypes, records[records.env == env], "GY", [], {}
-    for trait in ("PC", "TW", "EC"):
-        yield "barley, 3 traits", *real("barley_nielsen"), trait, [], {}
-    yield "maize, weighted", *real("maize_drought"), "GY", [gs.Fixed("env")], {"weights": "weight"}
-    yield (
-        "mice BMI, sex and cage",
-        *real("mice"),
-        "Obesity.BMI",
-        [gs.Fixed("GENDER"), gs.Random("cage")],
-        {},
-    )
+def timed(*arguments, **options):
+    """Return the seconds, and whether the fit converged. Say why it did not."""
+    start, timer = time.perf_counter(), threading.Timer(PATIENCE, _thread.interrupt_main)
+    timer.start()
+    try:
+        fit = gs.Model(*arguments, **options).fit(seed=1, progress=False)
+    except KeyboardInterrupt:
+        return PATIENCE, False
+    finally:
+        timer.cancel()
+    if not fit.converged:
+        print(fit.model.equation, fit.verdict, file=sys.stderr, flush=True)
+    return time.perf_counter() - start, fit.converged
 
 
-def convergence():
-    rows = {}
-    for label, genotypes, records, trait, others, options in problems():
-        for method in METHODS:
-            start = time.perf_counter()
-            model = gs.Model(records, trait, [*others, getattr(gs, method)(genotypes)], **options)
-            converged = model.fit(seed=1, progress=False).converged
-            rows.setdefault(label, {}).setdefault(method, []).append(
-                (time.perf_counter() - start, converged)
-            )
-    print("| Longest fit, s | " + " | ".join(METHODS) + " | Converged |\n" + "|---" * 8 + "|")
-    for label, by_method in rows.items():
-        seconds = " | ".join(f"{max(fits)[0]:.1f}" for fits in by_method.values())
-        verdicts = [converged for fits in by_method.values() for _, converged in fits]
-        print(f"| {label} | {seconds} | {sum(verdicts)} of {len(verdicts)} |")
+def _sets():
+    """Yield a name, the genotypes or kinship, the records, other terms and the model's options."""
+    for folder in sorted(FOLDER.iterdir()):
+        if (folder / "phenotypes.csv").exists() and folder.name != "potato_pedigree":
+            source, records = network(folder.name)
+            others = [gs.Fixed("GENDER"), gs.Random("cage")] if folder.name == "mice" else []
+            yield folder.name, source, records, others, {"weights": records.get("weight")}
+    records = gs.read_phenotypes(FOLDER / "potato_pedigree" / "phenotypes.csv")
+    pedigree = gs.read_pedigree(FOLDER / "potato_pedigree" / "pedigree.csv", ploidy=4)
+    yield "potato_pedigree", pedigree.kinship(records.line), records, [], {}
+
+
+def census():
+    """GBLUP on every trait; BayesC on the first three, and the other methods on the first."""
+    show("Data", "Traits", "Fits", "Converged", "Median, s", "Longest, s", "Its model")
+    show(*["---"] * 7)
+    for name, source, records, others, options in _sets():
+        numbers = records.select_dtypes("number").columns
+        traits, fits = numbers[~numbers.str.fullmatch(_NO_TRAITS)], {}
+        for number, trait in enumerate(traits):
+            own = records.dropna(subset=trait)
+            means = [gs.Fixed("env")] if "env" in own and own.env.nunique() > 1 else []
+            methods = EVERY if number == 0 else ["GBLUP", "BayesC"][: 1 + (number < 3)]
+            for method in methods if isinstance(source, gs.Genotypes) else ["GBLUP"]:
+                terms = [*means, *others, getattr(gs, method)(source)]
+                fits[f"{method}, {trait}"] = timed(records, trait, terms, **options)
+                print(name, trait, method, fits[f"{method}, {trait}"], file=sys.stderr, flush=True)
+        table = pd.DataFrame(fits, ["seconds", "converged"]).T.astype(float)
+        counts = len(traits), len(table), int(table.converged.sum())
+        seconds = (f"{x:.1f}" for x in (table.seconds.median(), table.seconds.max()))
+        show(name, *map(str, counts), *seconds, table.seconds.idxmax())
+
+
+REGIMES = {
+    "10,000 lines × 300 markers": {"lines": 10_000, "markers": 300},
+    "200 lines × 20,000 markers": {"lines": 200, "markers": 20_000},
+    "Linkage of 0.99": {"linkage": 0.99},
+    "h2 of 0.02": {"h2": 0.02},
+    "h2 of 0.98": {"h2": 0.98},
+    "Three QTL, linkage of 0.9": {"qtl": 3, "linkage": 0.9},
+    "8 environments, 80% empty, G×E": {"environments": 8},
+}
+
+
+def regimes():
+    """Unless its name says otherwise, each has 500 lines, 2,000 markers and an h2 of 0.5."""
+    show("Seconds", *EVERY)
+    show(*["---"] * (1 + len(EVERY)))
+    for label, options in REGIMES.items():
+        made = gs.simulate(**{"lines": 500, "markers": 2000, "seed": 8} | options)
+        records, others, cells = made.phenotypes, [], []
+        if "env" in records:
+            records = hide(records, ["y"], 0.8, 8)
+            others = [gs.Fixed("env"), gs.GBLUP(made.genotypes, by="env")]
+        for method in EVERY:
+            terms = [*others, getattr(gs, method)(made.genotypes)]
+            seconds, converged = timed(records, "y", terms)
+            cells.append(f"{seconds:.1f}" + ", not converged" * (not converged))
+        show(label, *cells)
 
 
 def fit_on(method, genotypes, records, priors="weak"):
@@ -85,5 +139,4 @@ def units():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gs.BayesGSWarning)
-    for name in sys.argv[1:] or ["convergence", "noise", "units"]:
-        {"convergence": convergence, "noise": noise, "units": units}[name]()
+    run_sections({"census": census, "regimes": regimes, "noise": noise, "units": units})

@@ -85,6 +85,14 @@ def run_bglr_family(
         return run, np.array(variances), values
 
 
+def chain_seconds(script: str, task: tuple, kernels: Sequence[np.ndarray] = (), **arrays) -> float:
+    """Return the time of one chain of 10,000 iterations, from those of a short and a longer one."""
+    with _folder(**arrays) as folder:
+        eigen = _decompose(folder, kernels, len(arrays["y"])) if len(kernels) else 0
+        short, longer = (_seconds(script, folder, *task, count, 10, 1) for count in (50, 300))
+        return eigen + short + (longer - short) * (10_000 - 50) / 250
+
+
 def predict_folds(method: str, centred: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     """Return rrBLUP's or BGLR's predictions for lines × folds of responses, and the seconds."""
     with _folder(y=y, x=centred) as folder:

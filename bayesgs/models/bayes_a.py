@@ -73,7 +73,7 @@ class BayesA(MarkerTerm):
         constant = -betaln(shape / 2, 0.5) - math.log(shape - 2) / 2
         return len(squares) * constant - (shape + 1) / 2 * np.log1p(squares / (shape - 2)).sum()
 
-    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray, df: Any = None) -> Any:
+    def draw_scales(self, rng: Any, squares: np.ndarray, df: Any = None) -> Any:
         df = self._constant_df if df is None else df
         gammas = rng.standard_gamma((df + self._informed(squares)) / 2, squares.shape)
         return (squares + (df - 2)) / (2 * gammas)

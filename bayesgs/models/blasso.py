@@ -44,7 +44,7 @@ class BLASSO(MarkerTerm):
             return {}
         return {f"{self.name}_lambda": (2 * residual_variance / v) ** 0.5}
 
-    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    def draw_scales(self, rng: Any, squares: np.ndarray) -> np.ndarray:
         # 1/w is inverse Gaussian. This is Michael, Schucany and Haas's method written for w, which
         # unlike `rng.wald` is stable as an effect nears 0.
         middle = np.sqrt(squares / 2)

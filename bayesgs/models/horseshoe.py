@@ -31,6 +31,7 @@ class Horseshoe(MarkerTerm):
     """
 
     by_trait = ("priors", "pi")
+    slabs = np.zeros(0)
 
     def __init__(
         self, genotypes: Genotypes | pd.DataFrame, *, pi: Prior = None, **options: Any
@@ -49,31 +50,8 @@ class Horseshoe(MarkerTerm):
 
     def further_variables(self, scales: np.ndarray, *shapes: Any) -> dict[str, np.ndarray]:
         (pi,) = shapes
-        return {"local": ((1 - pi) / pi / np.sqrt(_inverse_odds(scales, pi))).astype(np.float32)}
+        inverse_odds = np.maximum(1 / (scales * pi) - 1, _NEAREST_ONE)
+        return {"local": ((1 - pi) / pi / np.sqrt(inverse_odds)).astype(np.float32)}
 
     def bglr_prior(self, context: Context, pi: Parameter | None) -> tuple[Prior, Parameter | None]:
         return scaled_inverse_chi2(context.bglr_variance), None  # BGLR has none, so BRR's
-
-    def carried_scales(self, scales: np.ndarray, before: Any, after: Any) -> np.ndarray:
-        (old,), (new,) = before, after
-        ratio = (old / (1 - old) / (new / (1 - new))) ** 2
-        return 1 / (1 + _inverse_odds(scales, old) * ratio) / new
-
-    def draw_scales(self, rng: Any, squares: np.ndarray, scales: np.ndarray, pi: Any) -> Any:
-        # t = 1/s − 1 has the density √(1 + 1/t)·exp(−t·β²/2c²)/(1 + r²t). An exponential variable
-        # takes the denominator into the exponent, and 1 + 1/√t proposes for the root.
-        t, r2 = _inverse_odds(scales, pi), (pi / (1 - pi)) ** 2
-        rate = squares * (pi / 2) + r2 * rng.standard_exponential(t.shape) / (1 + r2 * t)
-        is_flat = rng.random(t.shape) * (1 + np.sqrt(np.pi * rate)) < 1
-        new = (
-            np.where(
-                is_flat, rng.standard_exponential(t.shape), rng.standard_normal(t.shape) ** 2 / 2
-            )
-            / rate
-        )
-        before, after = (np.sqrt(1 + x) / (1 + np.sqrt(x)) for x in (t, new))
-        return 1 / (1 + np.where(rng.random(t.shape) * before < after, new, t)) / pi
-
-
-def _inverse_odds(scales: np.ndarray, pi: Any) -> np.ndarray:
-    return np.maximum(1 / (scales * pi) - 1, _NEAREST_ONE)

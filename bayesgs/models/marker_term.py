@@ -44,20 +44,18 @@ class MarkerTerm(GenomicTerm):
     Attributes
     ----------
     draw_scales : method or None
-        Takes a generator, each βⱼ²/v (exactly 0 for an excluded marker), the present wⱼ and the
-        values of the `shapes`, and draws new wⱼ. None says that they are all 1.
-    log_marginal, carried_scales : method or None
-        Free shapes need one of these. The first takes the included markers' βⱼ²/v and the shapes,
-        and returns the log density of the βⱼ/√v. The second takes the wⱼ, and lists of the old
-        shapes and the new, and returns the wⱼ at the same quantiles.
+        Takes a generator, each βⱼ²/v (exactly 0 for an excluded marker) and the values of the
+        `shapes`, and draws new wⱼ. None says that they are all 1.
+    log_marginal : method or None
+        Free shapes need it. It takes the included markers' βⱼ²/v and the shapes, and returns the
+        log density of the βⱼ/√v.
     slabs : array or None
-        In place of all three: the few values, in rising order, that the wⱼ are proportional to.
-        The shapes then break a stick into their shares.
+        In place of both: the few values, in rising order, that the wⱼ are proportional to. The
+        shapes then break a stick into their shares. An empty array stands for the horseshoe.
     """
 
     draw_scales: Any = None
     log_marginal: Any = None
-    carried_scales: Any = None
     slabs: Any = None
 
     def __init__(
@@ -263,7 +261,7 @@ class MarkerEffect(Effect):
         term, scales = self.term, None
         if self._has_scales:
             own = [slots[x.name] for x in self._shapes], [x.from_theta for x in self._shapes]
-            moves = term.draw_scales, term.log_marginal, term.carried_scales, term.slabs
+            moves = term.draw_scales, term.log_marginal, term.slabs
             scales = Scales(*own, *moves)
         return MarkerBlock(incidence, matrix, fills, where, scales, free)
 

@@ -5,8 +5,7 @@ term variance, and is accepted as an annealed Metropolis move that hands the mar
 time; a fair coin for the order of the markers makes that reversible. Proposals keep their heading
 until one is refused, so π crosses its posterior in runs, not by diffusion (Gustafson 1998).
 
-The splits of slabs take turns with π. Any other shape comes as an *offer*, with the local scales
-that have the same quantiles under it.
+The shapes of slabs take turns with π.
 """
 
 import math
@@ -24,20 +23,20 @@ from bayesgs.samplers.sweep import Sweep, log_evidence_ratio, set_conditionals, 
 
 _TARGET_ACCEPTANCE = 0.7
 _LONGEST_STRIDE = 4.0
+_CERTAIN = 60.0  # as a logit
 _STRONGEST_SIGNAL = 30.0
 
 
 class Carrier(NamedTuple):
     """The proposals of a pair of chains. All but `turns` and `uniforms` have a row per chain."""
 
-    turns: Array  # the free slots that the sweeps propose for by themselves
-    moving: Array  # the slot proposed for; set beforehand, it marks an offer
+    turns: Array  # the free slots that the sweeps propose for
+    moving: Array  # the slot proposed for
     proposed: Array
     stride: Array  # by slot; its sign is the heading
     tuned: Array
     reflected: Array  # whether the proposal bounced off π = 1
     scales: Array
-    offered: Array
     uniforms: Array
 
     @classmethod
@@ -52,21 +51,14 @@ class Carrier(NamedTuple):
             tuned=np.zeros(theta.shape),
             reflected=np.zeros(PAIR, bool),
             scales=scales,
-            offered=scales.copy(),
             uniforms=np.zeros(padded),
         )
 
-    def offer(self, theta: Array, slot: int, rng: np.random.Generator) -> Array:
-        """Return θ with a step in one slot, for the next sweep. `offered` must then be set."""
-        self.moving[:], self.proposed[:] = slot, theta
-        self.proposed[:, slot] += self.stride[:, slot] * 2 * rng.random(PAIR)
-        return self.proposed
-
 
 @helper
-def _marker_prior(slots: Slots, theta: Array, scales: Array) -> tuple[float, float, Array]:
+def _share_and_ratio(slots: Slots, theta: Array) -> tuple[float, float]:
     log_ratio = log_effect_variance(slots, theta) - theta[RESIDUAL]
-    return math.exp(log_share(slots, theta)), math.exp(log_ratio), scales
+    return math.exp(log_share(slots, theta)), math.exp(log_ratio)
 
 
 @helper
@@ -98,19 +90,18 @@ def propose(
     chain: int,
 ) -> None:
     """Choose the θ that the next sweep runs under, and make all that the sweep reads of it."""
-    proposed, scales = carrier.proposed[chain], carrier.offered[chain]
+    proposed, scales = carrier.proposed[chain], carrier.scales[chain]
     carrier.reflected[chain] = False
-    if carrier.moving[chain] == NO_SLOT:
-        copy(proposed, theta)
-        copy(scales, carrier.scales[chain])
-        if len(carrier.turns):
-            _take_turn(rng, carrier, slots, chain)
-    ratio, noise = _marker_prior(slots, proposed, scales)[1], math.exp(proposed[RESIDUAL])
+    copy(proposed, theta)
+    if len(carrier.turns):
+        _take_turn(rng, carrier, slots, chain)
+    ratio, noise = _share_and_ratio(slots, proposed)[1], math.exp(proposed[RESIDUAL])
     normals, threshold = sweep.normals[chain], sweep.threshold[chain]
     for j in range(sweep.used[chain]):
         normals[j] = rng.standard_normal()
     if slabs is not None:
-        set_slabs(rng, slabs, chain, diagonal, proposed, ratio, noise, proposed[slots.share])
+        logit = _CERTAIN if slots.share == NO_SLOT else proposed[slots.share]
+        set_slabs(rng, slabs, chain, diagonal, proposed, ratio, noise, logit)
         for j in range(len(diagonal)):
             sweep.spread[chain, j] = math.sqrt(noise) * (j < slots.markers)
         return
@@ -145,18 +136,16 @@ def accepts(
         if slot == slots.share:  # the step is symmetric in log π; the prior is of logit π
             log_ratio += log_sigmoid(-theta[slot]) - log_sigmoid(-proposed[slot])
         seen, noise = sweep.seen[chain], math.exp(theta[RESIDUAL])
-        old = _marker_prior(slots, theta, scales)
-        new = _marker_prior(slots, proposed, carrier.offered[chain])
+        old, new = _share_and_ratio(slots, theta), _share_and_ratio(slots, proposed)
         if slabs is None:
-            log_ratio += log_evidence_ratio(diagonal, seen, noise, old, new)
+            log_ratio += log_evidence_ratio(diagonal, scales, seen, noise, old, new)
         else:
-            log_ratio += log_evidence(slabs, diagonal, seen, proposed, new[0], new[1], noise)
-            log_ratio -= log_evidence(slabs, diagonal, seen, theta, old[0], old[1], noise)
+            log_ratio += log_evidence(slabs, chain, diagonal, seen, proposed, new[0], new[1], noise)
+            log_ratio -= log_evidence(slabs, chain, diagonal, seen, theta, old[0], old[1], noise)
         accepted = math.log1p(-rng.random()) < log_ratio
         _steer(carrier, chain, accepted, tuning)
     if accepted:
         copy(theta, proposed)
-        copy(scales, carrier.offered[chain])
         if slabs is not None:
             keep_slabs(rng, slabs, chain, theta, sweep.effects[chain], scales[: slots.markers])
     return accepted
@@ -165,7 +154,6 @@ def accepts(
 @helper
 def _steer(carrier: Carrier, chain: int, accepted: bool, tuning: bool) -> None:
     slot, stride = carrier.moving[chain], carrier.stride[chain]
-    carrier.moving[chain] = NO_SLOT
     if not accepted or carrier.reflected[chain]:
         stride[slot] *= -1
     if tuning:

@@ -1,7 +1,9 @@
 """How kernels are compiled, and the arrays that they take."""
 
+import zlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +19,7 @@ PAIR = 2
 the number of cores cannot change any draw."""
 
 _CACHE_LINE = 64
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _njit: Any = decorators.njit  # its type does not know of the options below
 # Sums may be reordered, but infinities keep their meaning: they mark the edge of a prior's support.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
@@ -26,6 +29,8 @@ _HELPER_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True}
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls: cached on disk, and free of the GIL."""
+    # Numba names its cache by this. Left alone, it would miss a change in a helper's file.
+    function.__qualname__ += f"_{_SOURCES}"
     return _njit(cache=True, nogil=True, **_OPTIONS)(function)
 
 

@@ -122,13 +122,10 @@ class _MarkerUpdate:
     def advance(self, start: int, stop: int, tuning: bool) -> None:
         scales = self.carrier.scales[:, : self.work.squares.shape[1]]
         while start < stop:
-            moves = self._iteration and self._iteration % _SWEEPS_PER_SCALES == 0 and self._scales
-            if moves:
-                moves.draw(self.work.squares, scales, tuning)
+            if self._scales and self._iteration and self._iteration % _SWEEPS_PER_SCALES == 0:
+                self._scales.draw(self.work.squares, scales, tuning)
             if self._transport is not None and self._iteration % _SWEEPS_PER_TRANSPORT == 0:
                 self._try_transport(tuning)
-            if moves and moves.offers:
-                moves.offer(self.carrier, scales)
             end = stop
             if self._scales or self._transport is not None:
                 end = min(stop, start + _SWEEPS_PER_SCALES - self._iteration % _SWEEPS_PER_SCALES)
@@ -142,6 +139,9 @@ class _MarkerUpdate:
         markers, values = self.work.squares.shape[1], given["values"]
         self.sweep.previous[:, :markers], self.work.drift[:] = given["effects"], 0
         self.carrier.scales[:, :markers] = given.get("scales", 1)
+        _, _, _, slabs, state, _ = self._given
+        if slabs is not None:
+            slabs.load(state.theta[0], given["scales"])
         self.work.values[:] = values - values.mean()
         self._iteration = 1  # so that a sweep comes first, and works out the squares
 

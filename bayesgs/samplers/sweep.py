@@ -178,12 +178,13 @@ def _draw_marker(
 @helper
 def log_evidence_ratio(
     diagonal: Array,
+    scales: Array,
     seen: Array,
     residual_variance: float,
-    old: tuple[float, float, Array],
-    new: tuple[float, float, Array],
+    old: tuple[float, float],
+    new: tuple[float, float],
 ) -> float:
-    """Return Σ log mⱼ(new)/mⱼ(old), for two priors (share, v/σ², the wⱼ).
+    """Return Σ log mⱼ(new)/mⱼ(old), for two pairs (share, v/σ²).
 
     mⱼ = 1 − π + π·exp(qⱼ)/√(1 + aⱼ) is marker j's likelihood with its effect integrated out.
     exp(qⱼ) overflows for a large QTL, so it is taken out of the logarithm.
@@ -191,8 +192,8 @@ def log_evidence_ratio(
     log_ratio = np.float64(0)
     for j in range(len(diagonal)):
         signal = seen[j] * seen[j] * f32(0.5 / residual_variance)
-        old_q, old_rest = _evidence(f32(old[0]), f32(old[1]) * old[2][j], diagonal[j], signal)
-        new_q, new_rest = _evidence(f32(new[0]), f32(new[1]) * new[2][j], diagonal[j], signal)
+        old_q, old_rest = _evidence(f32(old[0]), f32(old[1]) * scales[j], diagonal[j], signal)
+        new_q, new_rest = _evidence(f32(new[0]), f32(new[1]) * scales[j], diagonal[j], signal)
         log_ratio += new_q - old_q + log32(new_rest / old_rest)
     return log_ratio
 

@@ -111,7 +111,7 @@ def _edited(method):
 
 
 @pytest.mark.filterwarnings("ignore:PyMC's own")
-@pytest.mark.parametrize("method", ["BayesB", "GBLUP"])
+@pytest.mark.parametrize("method", ["BayesB", "Horseshoe", "GBLUP"])
 def test_step_methods_agree_with_plain_pymc_on_an_edited_model(method):
     edited, name = _edited(method), method.lower()
     steps = gs.step_methods(edited)

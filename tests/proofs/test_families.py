@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bayesgs as gs
 from bayesgs.samplers.responses import truncated_normal
+from bayesgs.samplers.strata import STRATA, locate, set_strata
 from bayesgs.testing.agreement import Z_LIMIT
 from proofs.oracles import estimate
 from simulated import markers, records, term
@@ -93,16 +94,23 @@ def test_truncated_normals(bounds):
     assert stats.kstest(draws, stats.truncnorm(*bounds).cdf).pvalue > 1e-4
 
 
-@pytest.mark.parametrize("square", [1e-6, 0.3, 50.0])
-def test_the_horseshoes_scales_follow_their_conditional(square):
-    rng, pi, scales = np.random.default_rng(0), 0.1, np.ones(20_000)
-    own = term("Horseshoe", FRAME)
-    for _ in range(150):
-        scales = own.draw_scales(rng, np.full(len(scales), square), scales, pi)
-    odds = (np.tan(np.linspace(0, np.pi / 2, 400_001)[1:-1]) * pi / (1 - pi)) ** 2
-    grid = odds / (1 + odds) / pi  # at equally likely quantiles of the half-Cauchy
-    cdf = np.cumsum(stats.norm.pdf(square**0.5, 0, np.sqrt(grid)))
-    assert stats.kstest(scales, lambda x: np.interp(x, grid, cdf / cdf[-1])).pvalue > 1e-4
+@njit
+def _strata(pi, quantiles):
+    shares, scales = np.zeros(STRATA), np.zeros_like(quantiles)
+    set_strata(pi, quantiles, shares, scales)
+    return shares, scales
+
+
+@pytest.mark.parametrize("pi", [1e-4, 0.1, 0.9])
+def test_the_horseshoes_strata_make_up_its_prior(pi):
+    quantiles = np.tile(np.arange(0.5, 2000, dtype="f4") / 2000, (STRATA, 1))
+    shares, scales = _strata(pi, quantiles)
+    for s in (1e-8, 1e-3, 0.3, 0.99):
+        exact = stats.halfcauchy.sf((1 - pi) / pi * np.sqrt(s / (1 - s)))
+        assert shares @ np.mean(scales * pi > s, axis=1) == pytest.approx(exact, rel=0.01)
+    stratum, found = locate(pi, scales[1].astype(float))
+    assert (stratum == 1).all()
+    np.testing.assert_allclose(found, quantiles[1], atol=1e-4)
 
 
 def test_bayesr_agrees_with_enumeration():

@@ -125,7 +125,7 @@ def test_evidence_ratio_even_where_the_evidence_overflows(largest):
         return np.logaddexp(np.log1p(-share), np.log(share) + slab).sum()
 
     expected = log_evidence(*new) - log_evidence(*old)
-    found = log_evidence_ratio(diagonal, seen, noise, (*old, scales), (*new, scales))
+    found = log_evidence_ratio(diagonal, scales, seen, noise, old, new)
     assert found == pytest.approx(expected, abs=1e-4 + 2e-7 * largest**2)
 
 
@@ -168,7 +168,7 @@ def test_local_scales_follow_their_conditional(method, square):
     log_prior = log_prior.eval(mode=oracles.UNCOMPILED)[:, 0]
     density = np.exp(log_prior + stats.norm.logpdf(np.sqrt(square), 0, np.sqrt(grid)))
     cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
-    scales = term.draw_scales(np.random.default_rng(0), np.full(50_000, square, np.float32), None)
+    scales = term.draw_scales(np.random.default_rng(0), np.full(50_000, square, np.float32))
     assert stats.kstest(scales, lambda x: np.interp(x, grid, cdf / cdf[-1])).pvalue > 1e-4
 
 
