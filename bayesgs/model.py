@@ -211,7 +211,8 @@ class Model:
         progress
             Show a progress bar in a terminal or notebook.
         max_draws
-            Where a run without `draws` gives up, per chain.
+            Where a run without `draws` gives up, per chain. From 100,000 on it also does if it
+            would clearly need more.
         memory_mb
             The budget for stored draws of vectors, which are thinned to fit it. Means, SDs and
             inclusion probabilities of lines and markers use all draws whatever it is.

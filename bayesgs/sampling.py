@@ -31,9 +31,10 @@ from bayesgs.samplers.joint import JointPair
 from bayesgs.samplers.responses import SHIFT, THRESHOLDS
 from bayesgs.store import Batch, Store, least_bytes
 
-MAX_DRAWS = 100_000
+MAX_DRAWS = 500_000
 FIRST_DRAWS = 500
 FIRST_TUNE = 200
+_TELLING_DRAWS = 100_000  # enough to foresee whether the cap will do
 _SECONDS_PER_ROUND = 1.0
 _GROWTH = (1.25, 3.0)
 _STILL_WARMING_RHAT = 1.2
@@ -195,7 +196,7 @@ def sample_fast(
     assembly: Assembly, settings: Settings, earlier: Run | None = None, keeper: Keeper | None = None
 ) -> Run:
     """Sample to `settings.draws`, or without it on, geometrically, until converged."""
-    if earlier and _is_finished(earlier.check, settings):
+    if earlier and _is_finished(earlier.check, settings, foreseeing=False):
         return earlier
     require_memory(
         least_bytes(assembly, settings.chains), "This fit", "Use fewer lines or markers."
@@ -238,10 +239,12 @@ def sample_fast(
     return run
 
 
-def _is_finished(check: Check, settings: Settings) -> bool:
+def _is_finished(check: Check, settings: Settings, foreseeing: bool = True) -> bool:
     if settings.draws:
         return check.draws >= settings.draws
-    return check.long_enough or check.draws >= settings.max_draws
+    foreseen = check.draws * check.shortfall.to_numpy().max(initial=0)
+    is_hopeless = foreseeing and check.draws >= _TELLING_DRAWS and foreseen > 2 * settings.max_draws
+    return check.long_enough or check.draws >= settings.max_draws or is_hopeless
 
 
 @contextmanager

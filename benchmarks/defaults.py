@@ -4,6 +4,7 @@ See docs/performance.md.
 """
 
 import _thread
+import signal
 import sys
 import threading
 import time
@@ -139,4 +140,5 @@ def units():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gs.BayesGSWarning)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     run_sections({"census": census, "regimes": regimes, "noise": noise, "units": units})

@@ -76,7 +76,8 @@ def _sweeps(stem):
     chains = FastChains(model_of(stem)._assembly, 2, 1, 1)
     chains.tune(16, lambda _: None)
     start = time.perf_counter()
-    chains.tune(32, lambda _: None)
+    for _ in range(2):
+        chains.pairs[0].advance(16)
     return (time.perf_counter() - start) / 64, gigabytes() - before
 
 

@@ -13,6 +13,7 @@ from rich.console import Console
 from scipy import stats
 
 import bayesgs as gs
+from bayesgs import sampling
 from bayesgs.diagnostics.convergence import slowest
 from proofs.oracles import UNCOMPILED
 from simulated import METHODS, centred, markers, records, term
@@ -437,3 +438,15 @@ def test_the_progress_bar_shows_in_a_terminal(monkeypatch):
     assert not screen.getvalue()
     model("GBLUP").fit(100)
     assert "100/100" in screen.getvalue()
+
+
+def test_a_run_gives_up_early_only_if_the_cap_is_far_out_of_reach():
+    settings = sampling.Settings(None, None, 4, 0, 1, False, 500_000, 1e6)
+
+    def is_finished(draws, ess):
+        table = pd.DataFrame({"ess_bulk": [ess], "ess_tail": [ess], "r_hat": [1.0]})
+        return sampling._is_finished(sampling.Check(table, 4, draws), settings)
+
+    assert is_finished(100_000, 20.0)
+    assert not is_finished(100_000, 200.0)
+    assert not is_finished(10_000, 1.0)

@@ -50,7 +50,7 @@ def fit(
     tune
         Warm-up iterations per chain.
     max_draws
-        Where a run without --draws gives up, per chain. By default 100000.
+        Where a run without --draws gives up, per chain. By default 500000.
     chains
         The number of chains.
     cores

@@ -26,6 +26,7 @@ from bayesgs.samplers.regression import (
     take_out,
 )
 from bayesgs.samplers.slabs import Slabs
+from bayesgs.samplers.swapping import Swapping
 from bayesgs.samplers.sweep import (
     Markers,
     Sweep,
@@ -37,6 +38,7 @@ from bayesgs.samplers.transport import Transport, make_guide, suits
 
 _SWEEPS_PER_SCALES = 2  # a draw of the local scales costs half a sweep, and they mix faster
 _SWEEPS_PER_TRANSPORT = 2 * _SWEEPS_PER_SCALES
+_SWEEPS_PER_SWAPS, _SWEEPS_PER_GROUPS = 8, 16
 _ROUNDING = 1e-6  # of a sweep's change in the values, relative to that change
 _DRIFT_ALLOWED = 1e-4
 
@@ -110,6 +112,11 @@ class _MarkerUpdate:
         self.carrier = Carrier.of(turns, markers, padded, pair)
         self.sweep, self._iteration = allocate_sweep(data.markers), 0
         self._given = data, block.fills, self.carrier, slabs, pair.state, pair.boxed_rng
+        self._swapping = Swapping(data.markers, block.fills, data.incidence, pair)
+        self._with_effects = [
+            self.carrier.scales,
+            *([slabs.held, *slabs.quantiles.swapaxes(0, 1)] if slabs else []),
+        ]
         self._transport = block.guide and Transport(
             block.guide, data.markers.matrix, block.fills, data.incidence, data.slots, pair
         )
@@ -126,14 +133,23 @@ class _MarkerUpdate:
                 self._scales.draw(self.work.squares, scales, tuning)
             if self._transport is not None and self._iteration % _SWEEPS_PER_TRANSPORT == 0:
                 self._try_transport(tuning)
-            end = stop
-            if self._scales or self._transport is not None:
-                end = min(stop, start + _SWEEPS_PER_SCALES - self._iteration % _SWEEPS_PER_SCALES)
+            if tuning and self._iteration % _SWEEPS_PER_GROUPS == 0:
+                self._swapping.grow(self.sweep.previous)
+            if self._swapping.has_groups and self._iteration % _SWEEPS_PER_SWAPS == 0:
+                self._swap()
+            end, every = stop, _SWEEPS_PER_SCALES if self._scales or self._transport else 0
+            if every := every or (tuning or self._swapping.has_groups) * _SWEEPS_PER_SWAPS:
+                end = min(stop, start + every - self._iteration % every)
             _advance(start, end, tuning, self.work, self.sweep, *self._given)
             self._iteration += end - start
             if self._scales:
                 self.draws["scales"][:, start:end] = scales[:, None]
             start = end
+
+    def _swap(self) -> None:
+        for chain, j, k in self._swapping.move(self.sweep.previous, self.work.values).tolist():
+            for own in self._with_effects:
+                own[chain, j], own[chain, k] = own[chain, k], own[chain, j]
 
     def load(self, given: Any) -> None:
         markers, values = self.work.squares.shape[1], given["values"]

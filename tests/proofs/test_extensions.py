@@ -117,7 +117,7 @@ def test_step_methods_agree_with_plain_pymc_on_an_edited_model(method):
     steps = gs.step_methods(edited)
     taken = {variable.name for variable in steps[0].vars}
     assert {f"{name}_z", "residual_sd_log__", "intercept"} <= taken
-    assert (f"{name}_sd_log__" in taken) == (method == "GBLUP")
+    assert (f"{name}_sd_log__" in taken) == (method != "BayesB")
     options = {"chains": 2, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
     both = [
         arviz_base.convert_to_datatree(

@@ -113,9 +113,24 @@ def test_the_horseshoes_strata_make_up_its_prior(pi):
     np.testing.assert_allclose(found, quantiles[1], atol=1e-4)
 
 
-def test_bayesr_agrees_with_enumeration():
+@pytest.mark.parametrize("method", ["BayesA", "BayesC", "BayesR", "Horseshoe"])
+def test_a_large_effect_is_shared_evenly_between_a_marker_and_its_mirror_image(method):
+    frame = markers(200, 30)
+    frame["m20"] = 2 - frame["m3"]
+    y = 3 * frame["m3"] + np.random.default_rng(0).normal(size=200)
+    model = gs.Model(y.rename("y").rename_axis("line").reset_index(), "y", [term(method, frame)])
+    effects = model.fit(4000, seed=1).idata["posterior"][f"{method.lower()}_effect"].values
+    found, error = estimate(effects[..., 3] + effects[..., 20])
+    assert abs(found) < Z_LIMIT * error < 0.4
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_bayesr_agrees_with_enumeration(linked):
     frame = markers(14, 4)
     data = records(frame, 40, 2)[["line", "y"]].dropna()
+    if linked:
+        frame["m1"] = 2 - frame["m0"].where(np.arange(14) != 5, 1 - frame["m0"] % 2)
+        data["y"] += 1.5 * data.line.map(frame["m0"])
     own = gs.BayesR(frame, variance=1.5, concentration=[2, 1, 1.5, 1])
     fit = gs.Model(data, "y", [own], residual=gs.Residual(variance=0.8)).fit(10_000, seed=1)
     centred = frame - frame.mean()
@@ -133,6 +148,7 @@ def test_bayesr_agrees_with_enumeration():
     means = np.linalg.solve(inflation, (variances * (x.T @ y) / 0.8)[..., None])[..., 0]
     heights = means @ (x.T @ y) / 1.6 - np.linalg.slogdet(inflation)[1] / 2
     weights = np.exp(heights - heights.max()) * shares[:, classes].prod(axis=2)
+    assert fit._run.chains.pairs[0].updates[0]._swapping.has_groups >= linked
     posterior = fit.idata["posterior"]
     middle = (classes[:, 1] == 2) + (classes[:, 1] == 0) * shares[:, [2]] / (1 - shares[:, [0]])
     for draws, exact in (
