@@ -34,10 +34,11 @@ from bayesgs.models.selection import Selection
 from bayesgs.models.term import Term
 from bayesgs.models.traits import build_trials, stacked
 from bayesgs.models.trial import ROW
+from bayesgs.plain_pymc import sample_with_pymc
 from bayesgs.reml import REMLFit
 from bayesgs.restricted import Restricted
 from bayesgs.samplers.compiled import one_blas_thread
-from bayesgs.sampling import MAX_DRAWS, Settings, sample_fast, sample_with_pymc
+from bayesgs.sampling import MAX_DRAWS, Settings, sample_fast
 
 MEMORY_MB = 512
 

@@ -23,10 +23,10 @@ def cases():
     """Yield a label, the term's source, its kernel, the records, and Model's options."""
     genotypes, rice = real("rice_44k_subset")
     rice, g = rice[["line", "BR"]].dropna(), gs.kinship(genotypes) / 2
-    yield "Rice blast, 9 classes", g, g, rice.assign(y=rice.BR), {"family": "ordinal"}
+    yield "Rice blast, 10 classes", g, g, rice.assign(y=rice.BR), {"family": "ordinal"}
     yield "Rice blast, over 5 or not", g, g, rice.assign(y=1 * (rice.BR > 5)), {"family": "binary"}
     g, toy = network("wheat_eyt_ordinal_toy")
-    yield "Wheat heading, 5 classes", g, g, toy.assign(y=toy.DTHD), {"family": "ordinal"}
+    yield "Wheat heading, 3 classes", g, g, toy.assign(y=toy.DTHD), {"family": "ordinal"}
     yield "Wheat height, 2 classes", g, g, toy.assign(y=toy.Height), {"family": "binary"}
     genotypes, records = wheat()
     records, g = records.drop(columns="env"), gs.kinship(genotypes)

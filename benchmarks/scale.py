@@ -17,7 +17,7 @@ import pandas as pd
 
 import bayesgs as gs
 from against_bglr import run_sections, show
-from bayesgs.sampling import FastChains
+from bayesgs.fast_chains import FastChains
 from peer import sweep_seconds
 
 LINES, MARKERS, BGLR_LINES = 20_000, 50_000, 10_000

@@ -432,7 +432,7 @@ def test_nonadditive_terms_stay_out_of_breeding_values():
 def test_the_progress_bar_shows_in_a_terminal(monkeypatch):
     screen = io.StringIO()
     monkeypatch.setattr(
-        "bayesgs.sampling.Console", lambda **_: Console(file=screen, force_terminal=True, width=100)
+        "bayesgs.terminal.Console", lambda **_: Console(file=screen, force_terminal=True, width=100)
     )
     model("GBLUP").fit(100, progress=False)
     assert not screen.getvalue()

@@ -13,8 +13,9 @@ from conftest import ROOT
 
 FOLDERS = ("docs", "models", "diagnostics")
 PAGES = [ROOT / "README.md", *(x for name in FOLDERS for x in sorted((ROOT / name).glob("*.md")))]
-LAYERS = """errors files memory data samplers models diagnostics assembly description planning store
-judging sampling results checking display saving fit restricted reml model
+LAYERS = """errors files memory terminal data samplers models diagnostics
+assembly description planning store
+judging fast_chains sampling plain_pymc results checking display saving fit restricted reml model
 loading steps recipes ibcf datasets
 evaluation testing cli"""
 

@@ -3,6 +3,7 @@
 import _thread
 import json
 import pickle
+import signal
 import subprocess
 import sys
 
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 
 import bayesgs as gs
 import formats
-from bayesgs import sampling
+from bayesgs import fast_chains
 from bayesgs.cli import main
 from bayesgs.models.distributions import put_together, take_apart
 from bayesgs.saving import checkpoint
@@ -256,19 +257,20 @@ def test_the_first_format_opens_whole():
 
 
 def _after_batches(monkeypatch, count, action):
-    calls, batch = iter(range(10**6)), sampling.FastChains.batch
+    calls, batch = iter(range(10**6)), fast_chains.FastChains.batch
 
     def counted(*arguments):
         if next(calls) == count:
             action()
         return batch(*arguments)
 
-    monkeypatch.setattr(sampling.FastChains, "batch", counted)
-    monkeypatch.setattr(sampling, "_SECONDS_PER_ROUND", 0)
+    monkeypatch.setattr(fast_chains.FastChains, "batch", counted)
+    monkeypatch.setattr(fast_chains, "_SECONDS_PER_ROUND", 0)
 
 
 def test_ctrl_c_leaves_the_draws_that_a_shorter_run_has(monkeypatch):
     own = model(term("BayesC", OLD))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     _after_batches(monkeypatch, 6, _thread.interrupt_main)
     with pytest.warns(gs.ConvergenceWarning, match="interrupted"):
         fit = own.fit(5000, seed=1, cores=1)

@@ -51,7 +51,7 @@ class Matched:
         if len(sparse := new.lines[self._unknown > _NOTABLY_UNKNOWN]):
             tell(
                 f"Lines {preview(sparse)} have far fewer calls than the fit's, which draws them "
-                "towards the mean. Their SDs allow for it."
+                "towards the mean. Their additive values' SDs allow for it."
             )
 
     def _require_overlap(self, named: np.ndarray, least: float) -> None:
@@ -158,7 +158,9 @@ class Matched:
             called -= is_missing(new.calls.take(markers[chunk])).sum(axis=1)
         usual = training.marker_call_rates[training.varies].mean()
         lacking = usual - called / training.varies.sum()
-        return np.where(lacking > _USUAL_SDS * training.call_rates.std() + 1e-9, lacking, 0)
+        absent = np.minimum(lacking, 1 - len(markers) / training.varies.sum()).clip(0)
+        is_chance = lacking < absent + _USUAL_SDS * training.call_rates.std() + 1e-9
+        return np.where(is_chance, absent, lacking)
 
     @cached_property
     def _mean_squares(self) -> float:

@@ -8,6 +8,7 @@ import pandas as pd
 from bayesgs.assembly import Assembly, Part
 from bayesgs.data.long_form import TRAIT
 from bayesgs.errors import RowsError
+from bayesgs.fast_chains import FastChains
 from bayesgs.models.crossed import CrossedEffect
 from bayesgs.models.crossing import Crossing
 from bayesgs.models.effect import BoundTerm
@@ -15,7 +16,6 @@ from bayesgs.models.placement import UNSEEN, group_numbers
 from bayesgs.results.borrowing import Borrowing
 from bayesgs.results.prediction import designs_of, row_inverse_weights
 from bayesgs.samplers.compiled import PAIR
-from bayesgs.sampling import FastChains
 from bayesgs.store import FIXED, Batch
 
 TOLERANCE = 0.005

@@ -18,7 +18,7 @@ from bayesgs.evaluation.workers import run_tasks
 from bayesgs.model import available_cores
 from bayesgs.results.prediction import class_columns
 from bayesgs.samplers.compiled import one_blas_thread
-from bayesgs.sampling import progress_bar
+from bayesgs.terminal import progress_bar
 
 MOST_PREDICTIONS = 50_000_000
 

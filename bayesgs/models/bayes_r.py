@@ -18,6 +18,8 @@ from bayesgs.models.bayes_c import BayesC
 from bayesgs.models.context import Context
 from bayesgs.models.parameters import Parameter, beta_table
 
+_LEAST_CONCENTRATION = 0.3  # below it, shares too small to sample have a mass that matters
+
 
 class BayesR(BayesC):
     """Marker effects come from a mixture of normals, from exactly 0 to large.
@@ -49,10 +51,11 @@ class BayesR(BayesC):
             valid = len(self.classes) > 1 and (np.diff(self.classes, prepend=0) > 0).all()
         except (TypeError, ValueError):
             valid = False
-        if not (valid and (self.concentration > 0).all()):
+        if not (valid and (self.concentration >= _LEAST_CONCENTRATION).all()):
             raise ModelError(
                 "BayesR takes two or more rising, positive classes, without the class of 0, and a "
-                "positive concentration: one number, or one more than there are classes."
+                f"concentration of {_LEAST_CONCENTRATION} or more: one number, or one more than "
+                "there are classes."
             )
 
     def preset_share(self, context: Context) -> tuple[float, float]:

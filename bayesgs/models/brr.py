@@ -11,10 +11,9 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesgs.data.genotypes import Genotypes
 from bayesgs.models.context import Context, scaled_inverse_chi2
 from bayesgs.models.effect import Effect, Variables
-from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
+from bayesgs.models.genomic import OnMarkers
 from bayesgs.models.kernel import KernelEffect
 from bayesgs.models.marker_term import declare_values
 from bayesgs.models.parameters import Prior
@@ -23,7 +22,7 @@ from bayesgs.models.relationship import MarkerRelationship
 from bayesgs.samplers.chains import Draws
 
 
-class BRR(GenomicTerm):
+class BRR(OnMarkers):
     """Bayesian ridge regression: all marker effects come from one normal distribution.
 
     Parameters
@@ -40,20 +39,6 @@ class BRR(GenomicTerm):
     role
         "additive" terms make up the breeding value; "nonadditive" and "other" ones do not.
     """
-
-    def __init__(
-        self,
-        genotypes: Genotypes | pd.DataFrame,
-        *,
-        sd: Prior = None,
-        variance: Prior = None,
-        on: str | None = None,
-        name: str | None = None,
-        role: str = "additive",
-        by: None = None,
-    ) -> None:
-        refuse_by(self, by)
-        super().__init__(as_genotypes(genotypes), sd, variance, on, name, role)
 
     @staticmethod
     def declare(name: str, genotypes: Any, v: Any, dim: str) -> Any:

@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rvs_in_graph
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import toposort
 
 from bayesgs.data.labels import as_labels, levels_of
 from bayesgs.errors import BayesGSError, DataError, ModelError, preview
@@ -194,6 +194,10 @@ class Declaration:
 
 
 def _replaced(outputs: Sequence[Any], replacements: Mapping[Any, Any]) -> list[Any]:
-    """As `graph_replace`, which leaves an output alone if it is itself to be replaced."""
-    replaced = graph_replace(list(outputs), dict(replacements), strict=False)
-    return [replacements.get(old, new) for old, new in zip(outputs, replaced, strict=True)]
+    """As `graph_replace`, which mishandles an output that is itself to be replaced."""
+    new = dict(replacements)
+    for node in toposort(outputs, blockers=list(replacements)):
+        if any(given in new for given in node.inputs):
+            again = node.clone_with_new_inputs([new.get(x, x) for x in node.inputs], strict=False)
+            new = dict(zip(node.outputs, again.outputs, strict=True)) | new
+    return [new.get(output, output) for output in outputs]

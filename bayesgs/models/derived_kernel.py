@@ -12,10 +12,9 @@ from bayesgs.data.matching import Matched
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect
 from bayesgs.models.gblup import GBLUP
-from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
+from bayesgs.models.genomic import GenomicTerm, OnMarkers
 from bayesgs.models.kernel import KernelEffect
 from bayesgs.models.newcomers import FromMarkers, FromMatrix, Kinships, Transformed
-from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 
 
@@ -51,22 +50,13 @@ class DerivedEffect(KernelEffect):
         return Transformed(base, self._transform)
 
 
-class _NonAdditive(GenomicTerm):
+class _NonAdditive(OnMarkers):
     is_method = False
 
     def __init__(
-        self,
-        genotypes: Genotypes | pd.DataFrame,
-        *,
-        sd: Prior = None,
-        variance: Prior = None,
-        on: str | None = None,
-        name: str | None = None,
-        role: str = "nonadditive",
-        by: None = None,
+        self, genotypes: Genotypes | pd.DataFrame, *, role: str = "nonadditive", **options: Any
     ) -> None:
-        refuse_by(self, by)
-        super().__init__(as_genotypes(genotypes), sd, variance, on, name, role)
+        super().__init__(genotypes, role=role, **options)
 
 
 class Dominance(_NonAdditive):

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.truncated import TruncatedRV
 from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
@@ -46,7 +47,9 @@ def put_together(parts: Parts) -> Any:
     if parts.name not in pm.distributions.__all__:
         raise KeyError(parts.name)
     kind = getattr(pm.distributions, parts.name)
-    prior = getattr(kind, "rv_op", kind.dist)(*map(np.float64, parts.parameters))
+    prior = getattr(kind, "rv_op", kind.dist)(
+        *(pt.constant(np.float64(x)) for x in parts.parameters)
+    )
     bounds = [bound if np.isfinite(bound) else None for bound in parts.bounds]
     return pm.Truncated.dist(prior, *bounds) if bounds else prior
 

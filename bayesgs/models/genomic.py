@@ -82,6 +82,24 @@ class GenomicTerm(Term, ABC):
         return placement, shares, source
 
 
+class OnMarkers(GenomicTerm):
+    """A genomic term that needs the markers themselves, and not only a kinship."""
+
+    def __init__(
+        self,
+        genotypes: Genotypes | pd.DataFrame,
+        *,
+        sd: Prior = None,
+        variance: Prior = None,
+        on: str | None = None,
+        name: str | None = None,
+        role: str = "additive",
+        by: None = None,
+    ) -> None:
+        refuse_by(self, by)
+        super().__init__(as_genotypes(genotypes), sd, variance, on, name, role)
+
+
 def refuse_by(term: Term, by: Any) -> None:
     if by is not None:
         raise ModelError(

@@ -19,7 +19,7 @@ from bayesgs.data.genotypes import Genotypes
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect, Variables
-from bayesgs.models.genomic import GenomicTerm, as_genotypes, refuse_by
+from bayesgs.models.genomic import OnMarkers
 from bayesgs.models.newcomers import ByMarkers, Reach
 from bayesgs.models.parameters import Parameter, Prior, beta_table
 from bayesgs.models.placement import Placement, Shares
@@ -38,7 +38,7 @@ WEAK_SHARE = 0.5, 1.0
 _PIP_DISAGREEMENT = 0.25
 
 
-class MarkerTerm(GenomicTerm):
+class MarkerTerm(OnMarkers):
     """A regression on all markers.
 
     Attributes
@@ -57,20 +57,6 @@ class MarkerTerm(GenomicTerm):
     draw_scales: Any = None
     log_marginal: Any = None
     slabs: Any = None
-
-    def __init__(
-        self,
-        genotypes: Genotypes | pd.DataFrame,
-        *,
-        sd: Prior = None,
-        variance: Prior = None,
-        on: str | None = None,
-        name: str | None = None,
-        role: str = "additive",
-        by: None = None,
-    ) -> None:
-        refuse_by(self, by)
-        super().__init__(as_genotypes(genotypes), sd, variance, on, name, role)
 
     @abstractmethod
     def declare(self, v: Any, pi: Any, dim: str) -> Any:

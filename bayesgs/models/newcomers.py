@@ -71,7 +71,7 @@ class ByMarkers:
             squares = sum(np.sum((new - weights @ old) ** 2, axis=1) for (_, new), (_, old) in both)
             return (squares + novelty) / self._spread
 
-        return Extension(apply, novelty / self._spread, distance, counts.astype(int))
+        return Extension(apply, novelty / self._spread, distance, np.ceil(counts).astype(int))
 
 
 class Kinships:

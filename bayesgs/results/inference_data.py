@@ -34,8 +34,10 @@ def to_datatree(store: Store, seed: int) -> xr.DataTree:
         # it is present but empty, they use the stored values that follow from it, or else stop.
         nothing = (*_SAMPLE_DIMS, "see_posterior_thinned"), np.empty((store.chains, store.draws, 0))
         unthinned |= dict.fromkeys(latent_names, nothing)
+        # PyMC 5 also draws it again if its dimension has no labels.
+        labels = groups["posterior"].drop_dims("draw").coords
         groups = {
-            "posterior": _dataset(store, unthinned, 1),
+            "posterior": _dataset(store, unthinned, 1).assign_coords(labels),
             "posterior_thinned": groups["posterior"],
         }
     return xr.DataTree.from_dict(groups | {"observed_data": _observed(store)})

@@ -112,6 +112,7 @@ class _MarkerUpdate:
         self.carrier = Carrier.of(turns, markers, padded, pair)
         self.sweep, self._iteration = allocate_sweep(data.markers), 0
         self._given = data, block.fills, self.carrier, slabs, pair.state, pair.boxed_rng
+        self._is_swept = False  # and so has worked out the squares
         self._swapping = Swapping(data.markers, block.fills, data.incidence, pair)
         self._with_effects = [
             self.carrier.scales,
@@ -129,7 +130,7 @@ class _MarkerUpdate:
     def advance(self, start: int, stop: int, tuning: bool) -> None:
         scales = self.carrier.scales[:, : self.work.squares.shape[1]]
         while start < stop:
-            if self._scales and self._iteration and self._iteration % _SWEEPS_PER_SCALES == 0:
+            if self._scales and self._is_swept and self._iteration % _SWEEPS_PER_SCALES == 0:
                 self._scales.draw(self.work.squares, scales, tuning)
             if self._transport is not None and self._iteration % _SWEEPS_PER_TRANSPORT == 0:
                 self._try_transport(tuning)
@@ -141,7 +142,7 @@ class _MarkerUpdate:
             if every := every or (tuning or self._swapping.has_groups) * _SWEEPS_PER_SWAPS:
                 end = min(stop, start + every - self._iteration % every)
             _advance(start, end, tuning, self.work, self.sweep, *self._given)
-            self._iteration += end - start
+            self._iteration, self._is_swept = self._iteration + end - start, True
             if self._scales:
                 self.draws["scales"][:, start:end] = scales[:, None]
             start = end
@@ -159,7 +160,7 @@ class _MarkerUpdate:
         if slabs is not None:
             slabs.load(state.theta[0], given["scales"])
         self.work.values[:] = values - values.mean()
-        self._iteration = 1  # so that a sweep comes first, and works out the squares
+        self._is_swept = False
 
     def _try_transport(self, tuning: bool) -> None:
         """Make the move, or drop it for good if warm-up showed that sweeps do as well."""

@@ -104,7 +104,7 @@ def _edited(method):
     declared = _model(gs.Fixed("env"), term(method, FRAME), gs.Random("block")).to_pymc()
     with declared:
         blocks = pm.Laplace("blocks", 0, 0.5, dims="block")
-    edited = pm.do(declared, {"block_value": blocks}, prune_vars=True)
+    edited = pm.do(declared, {"block_value": blocks.copy()}, prune_vars=True)
     if method == "BayesB":
         pm.Potential("pull", -2 * edited["bayesb_sd"] ** 2, model=edited)
     return edited

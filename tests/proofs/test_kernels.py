@@ -9,6 +9,7 @@ from numba import njit
 from scipy import integrate, sparse, special, stats
 
 import bayesgs as gs
+from bayesgs.fast_chains import FastChains
 from bayesgs.models.parameters import Parameter
 from bayesgs.samplers import moments, roots, tables
 from bayesgs.samplers import sweep as sweeps
@@ -17,7 +18,6 @@ from bayesgs.samplers.products import MISSING, padded_zeros
 from bayesgs.samplers.regression import Regression
 from bayesgs.samplers.slicing import slice_sampler
 from bayesgs.samplers.variances import draw_components
-from bayesgs.sampling import FastChains
 from proofs import cases, oracles
 from simulated import centred, markers
 

@@ -6,9 +6,9 @@ from numba import njit
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
+from bayesgs.fast_chains import FastChains
 from bayesgs.samplers import marker_scalars, variances
 from bayesgs.samplers.hyperprior import log_prior
-from bayesgs.sampling import FastChains
 from proofs import cases, oracles
 from simulated import METHODS
 

@@ -7,11 +7,11 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import linalg, special, stats
 
 import bayesgs as gs
+from bayesgs.fast_chains import FastChains
 from bayesgs.planning import Plan
 from bayesgs.samplers.hamiltonian import evaluate
 from bayesgs.samplers.joint import ResidualStep, TraitStep
 from bayesgs.samplers.kronecker import KroneckerStep
-from bayesgs.sampling import FastChains
 from proofs import trial_cases
 from proofs.oracles import UNCOMPILED
 from proofs.trial_cases import BOUNDED, BY_ENV, ENV, FACTOR, TRAIT, Case, G, power, trial
