@@ -9,6 +9,9 @@ from bayesgs.judging import judge
 from bayesgs.sampling import Run, Settings
 from bayesgs.store import Batch, Store
 
+_TARGET_ACCEPT = 0.98
+"""With PyMC's 0.8, NUTS diverges in a half-t SD's tail, and gives its effects too little spread."""
+
 
 def sample_with_pymc(assembly: Assembly, settings: Settings) -> Run:
     """Run plain `pm.sample` on the declaration, and store its draws as the fast path's are."""
@@ -19,6 +22,7 @@ def sample_with_pymc(assembly: Assembly, settings: Settings) -> Run:
             chains=settings.chains,
             cores=settings.cores,
             random_seed=settings.seed,
+            target_accept=_TARGET_ACCEPT,
             progressbar=settings.progress,
             compute_convergence_checks=False,
             model=assembly.declare(),

@@ -17,7 +17,7 @@ import bayesgs as gs
 from against_bglr import run_sections, show
 from data import FOLDER, METHODS, hide, network, wheat
 
-PATIENCE = 240
+PATIENCE = 120
 """Seconds after which a fit is interrupted, and counts as not converged."""
 EVERY = ["GBLUP", "BayesA", "BayesB", "BayesC", "BLASSO", "BayesR", "Horseshoe"]
 _NO_TRAITS = r"line|env|loc|fold|weight|family|set|block|cage|Litter|CageDensity|.*(Date|Age).*"

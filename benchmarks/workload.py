@@ -44,7 +44,7 @@ class Workload:
 
     def _write(self):
         self.files = {name: self.folder / f"{name}.csv" for name in ("table", "kinship")}
-        self.frame.astype("Int8").to_csv(self.files["table"])
+        self.frame.map("{:.0f}".format).to_csv(self.files["table"])
         self.kinship.to_csv(self.files["kinship"], float_format="%.6f")
         for name in ("trial", "network", "climate", "pedigree"):
             self.files[name] = self.folder / f"{name}.csv"

@@ -96,11 +96,12 @@ def _compare(fast: np.ndarray, plain: np.ndarray) -> dict[str, Any]:
     if (fast > 0).all() and (plain > 0).all():  # a variance's own moments may not exist
         fast, plain = np.log(fast), np.log(plain)
     rows, centre = {}, np.append(fast, plain).mean()
-    for moment, power in (("mean", 1), ("spread", 2)):
-        both = [(x - centre) ** power for x in (fast, plain)]
+    # The error of a squared distance needs a fourth moment, which heavy-tailed priors can lack.
+    distances = [np.abs(x - centre) for x in (fast, plain)]
+    for moment, both in (("mean", [fast, plain]), ("spread", distances)):
         sizes = [float(array_stats.ess(x, method="mean")) if np.ptp(x) else x.size for x in both]
         error = np.sqrt(sum(x.var() / size for x, size in zip(both, sizes, strict=True)))
-        a, b = (x.mean() + centre * (power == 1) for x in both)
+        a, b = (x.mean() for x in both)
         rows[moment] = a, b, (a - b) / max(error, 1e-9 * abs(a), 1e-300), min(sizes)
     return rows
 

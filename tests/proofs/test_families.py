@@ -46,7 +46,6 @@ _MODELS = {
         weights="weight",
         residual=gs.Residual(df=pm.Uniform.dist(2.5, 12)),
     ),
-    # Plain NUTS misses the tail of a half-t SD with so few levels, and would be no reference.
     "student, with an interaction": lambda: _model(
         "y",
         term("GBLUP", FRAME, by="env", **_SD),
