@@ -5,7 +5,9 @@ term variance, and is accepted as an annealed Metropolis move that hands the mar
 time; a fair coin for the order of the markers makes that reversible. Proposals keep their heading
 until one is refused, so π crosses its posterior in runs, not by diffusion (Gustafson 1998).
 
-The shapes of slabs take turns with π.
+With several classes of effects, each in turn trades markers with the class of no effect. The data
+can pin the large classes' shares and say little of the smallest's, which then moves alone. Other
+shapes, and the classes under a fixed π, take steps in their logits.
 """
 
 import math
@@ -15,7 +17,7 @@ import numpy as np
 
 from bayesgs.samplers.chains import Pair, State
 from bayesgs.samplers.compiled import PAIR, Array, helper
-from bayesgs.samplers.hyperprior import NO_SLOT, RESIDUAL, log_prior, log_sigmoid
+from bayesgs.samplers.hyperprior import NO_SLOT, RESIDUAL, free_slots, log_prior, log_sigmoid
 from bayesgs.samplers.marker_scalars import Slots, log_effect_variance, log_share
 from bayesgs.samplers.regression import copy
 from bayesgs.samplers.slabs import Slabs, keep_slabs, log_evidence, set_slabs
@@ -28,9 +30,10 @@ _STRONGEST_SIGNAL = 30.0
 
 
 class Carrier(NamedTuple):
-    """The proposals of a pair of chains. All but `turns` and `uniforms` have a row per chain."""
+    """The proposals of a pair of chains. From `moving` to `scales`, each has a row per chain."""
 
     turns: Array  # the free slots that the sweeps propose for
+    stick: Array  # those that break all markers into classes: a free π, and then any splits
     moving: Array  # the slot proposed for
     proposed: Array
     stride: Array  # by slot; its sign is the heading
@@ -38,13 +41,18 @@ class Carrier(NamedTuple):
     reflected: Array  # whether the proposal bounced off π = 1
     scales: Array
     uniforms: Array
+    shares: Array
 
     @classmethod
-    def of(cls, turns: list[int], markers: int, padded: int, pair: Pair) -> "Carrier":
+    def of(cls, share: int, shapes: list[int], markers: int, padded: int, pair: Pair) -> "Carrier":
+        """Make room for the proposals of π, which may be NO_SLOT, and of the slabs' shapes."""
+        turns = free_slots(pair.state.prior, [*{share} - {NO_SLOT}, *shapes])
+        stick = [share, *shapes] if share in turns else []
         theta, scales = pair.state.theta, np.zeros((PAIR, padded), np.float32)
         scales[:, :markers] = 1  # padding has no effect
         return cls(
             turns=np.array(turns, np.int64),
+            stick=np.array(stick, np.int64),
             moving=np.full(PAIR, NO_SLOT),
             proposed=theta.copy(),
             stride=pair.rng.choice([-0.5, 0.5], theta.shape),
@@ -52,6 +60,7 @@ class Carrier(NamedTuple):
             reflected=np.zeros(PAIR, bool),
             scales=scales,
             uniforms=np.zeros(padded),
+            shares=np.zeros(len(stick)),
         )
 
 
@@ -62,20 +71,40 @@ def _share_and_ratio(slots: Slots, theta: Array) -> tuple[float, float]:
 
 
 @helper
+def _trade(stick: Array, shares: Array, moved: int, step: float, theta: Array) -> bool:
+    """Step in the log of one class's share, at the cost of the markers with no effect.
+
+    Say whether it bounced off the point where none of those are left.
+    """
+    null, left = 1 / (1 + math.exp(theta[stick[0]])), 1 / (1 + math.exp(-theta[stick[0]]))
+    for k in range(1, len(stick)):
+        shares[k - 1] = left / (1 + math.exp(-theta[stick[k]]))
+        left /= 1 + math.exp(theta[stick[k]])
+    shares[-1] = left
+    both, log_part = null + shares[moved], step - math.log1p(null / shares[moved])
+    bounced, log_part = log_part > 0, -max(abs(log_part), 1e-300)
+    null, shares[moved] = -both * math.expm1(log_part), both * math.exp(log_part)
+    larger = shares[-1]
+    for k in range(len(stick) - 1, 0, -1):
+        theta[stick[k]] = math.log(shares[k - 1] / larger)
+        larger += shares[k - 1]
+    theta[stick[0]] = math.log(larger / null)
+    return bounced
+
+
+@helper
 def _take_turn(rng: np.random.Generator, carrier: Carrier, slots: Slots, chain: int) -> None:
     proposed = carrier.proposed[chain]
-    slot = carrier.moving[chain] = carrier.turns[int(rng.random() * len(carrier.turns))]
+    turn = int(rng.random() * len(carrier.turns))
+    slot = carrier.moving[chain] = carrier.turns[turn]
     # Short steps among the long ones keep a chain moving where few markers are included.
     step = carrier.stride[chain, slot] * 2 * rng.random()
     # The stronger the signal, the more the sweep can tell; the move leaves the signal as it is.
     step /= 1 + min(math.exp(proposed[slots.variance] - proposed[RESIDUAL]), _STRONGEST_SIGNAL)
-    if slot != slots.share:
+    if len(carrier.stick):
+        carrier.reflected[chain] = _trade(carrier.stick, carrier.shares, turn, step, proposed)
+    else:
         proposed[slot] += step
-        return
-    log_pi = log_share(slots, proposed) + step
-    carrier.reflected[chain] = log_pi > 0
-    log_pi = -max(abs(log_pi), 1e-300)
-    proposed[slot] = log_pi - math.log(-math.expm1(log_pi))
 
 
 @helper
@@ -133,8 +162,8 @@ def accepts(
     slot, scales, accepted = carrier.moving[chain], carrier.scales[chain], True
     if slot != NO_SLOT:
         log_ratio = log_prior(state.prior, proposed, ties) - log_prior(state.prior, theta, ties)
-        if slot == slots.share:  # the step is symmetric in log π; the prior is of logit π
-            log_ratio += log_sigmoid(-theta[slot]) - log_sigmoid(-proposed[slot])
+        if len(carrier.stick):  # the step is symmetric in a log share; the prior is of logits
+            log_ratio += log_sigmoid(-theta[slots.share]) - log_sigmoid(-proposed[slots.share])
         seen, noise = sweep.seen[chain], math.exp(theta[RESIDUAL])
         old, new = _share_and_ratio(slots, theta), _share_and_ratio(slots, proposed)
         if slabs is None:

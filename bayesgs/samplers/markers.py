@@ -8,7 +8,6 @@ import numpy as np
 from bayesgs.samplers.carrying import Carrier, accepts, propose
 from bayesgs.samplers.chains import Pair, State
 from bayesgs.samplers.compiled import PAIR, Array, helper, kernel
-from bayesgs.samplers.hyperprior import NO_SLOT, free_slots
 from bayesgs.samplers.local_scales import ScaleMoves, Scales
 from bayesgs.samplers.marker_scalars import (
     Slots,
@@ -108,8 +107,7 @@ class _MarkerUpdate:
             slabs, splits = Slabs.of(prior.sizes, prior.slots, padded, pair), [*prior.slots]
         elif prior:
             self._scales = ScaleMoves(prior, pair)
-        turns = free_slots(pair.state.prior, [*{data.slots.share} - {NO_SLOT}, *splits])
-        self.carrier = Carrier.of(turns, markers, padded, pair)
+        self.carrier = Carrier.of(data.slots.share, splits, markers, padded, pair)
         self.sweep, self._iteration = allocate_sweep(data.markers), 0
         self._given = data, block.fills, self.carrier, slabs, pair.state, pair.boxed_rng
         self._is_swept = False  # and so has worked out the squares
