@@ -53,11 +53,10 @@ def sparse(replicates=10):
         made = gs.simulate(700, 3000, 0.5, 10, linkage=0.9, chromosomes=10, seed=seed)
         new, markers = made.genotypes.lines[500:], made.genotypes.markers
         for method in ["GBLUP", *SPARSE]:
-            start, term = time.perf_counter(), getattr(gs, method)(made.genotypes)
+            term = getattr(gs, method)(made.genotypes)
             fit = gs.Model(made.phenotypes[:500], "y", [term]).fit(seed=seed, progress=False)
             accuracy = fit.breeding_values()["mean"][new].corr(made.breeding_values["y"][new])
             row = {"method": method, "accuracy": accuracy, "converged": fit.converged}
-            row["seconds"] = time.perf_counter() - start
             if method in SPARSE:
                 called, qtl = (
                     fit.windows().query("wppa >= 0.9"),
@@ -69,18 +68,12 @@ def sparse(replicates=10):
                 ]
                 row |= {"called": len(called), "true": sum(true)}
             rows.append(row)
-    show("Method", "Accuracy", "Converged", "Median seconds", "Windows called", "With a QTL")
-    show(*["---"] * 6)
+    show("Method", "Accuracy", "Converged", "Windows called", "With a QTL")
+    show(*["---"] * 5)
     for method, own in pd.DataFrame(rows).groupby("method", sort=False):
         accuracy = f"{own.accuracy.mean():.3f} ± {own.accuracy.sem():.3f}"
         counts = [f"{own[name].sum():.0f}" * (method in SPARSE) for name in ("called", "true")]
-        show(
-            method,
-            accuracy,
-            f"{own.converged.sum()} of {len(own)}",
-            f"{own.seconds.median():.1f}",
-            *counts,
-        )
+        show(method, accuracy, f"{own.converged.sum()} of {len(own)}", *counts)
 
 
 def stack(repeats=3):
