@@ -23,10 +23,10 @@ def load(path: str | os.PathLike[str], terms: Sequence[Any] = ()) -> Any:
         Those that the file could not hold: a `Custom` term, a subclass, a `Fixed` formula that is
         more than arithmetic, or a term or `Residual` whose prior is a mixture or the like.
     """
-    if os.path.isdir(path):
+    if (path := Path(path).expanduser()).is_dir():
         from bayesgs.evaluation.stacking import load_stack
 
-        return load_stack(Path(path), terms)
+        return load_stack(path, terms)
     with opened(path, terms) as entry, silenced():
         selections = {name: Selection(**own) for name, own in entry("selections").items()}
         with remembering(selections):

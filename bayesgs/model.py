@@ -248,9 +248,8 @@ class Model:
             else:
                 from bayesgs.saving.checkpoint import Checkpoint
 
-                if os.path.exists(
-                    checkpoint
-                ):  # its bases replace the model's, which others may use
+                # A checkpoint's bases replace the model's, which others may use.
+                if os.path.exists(os.path.expanduser(checkpoint)):
                     with silenced():
                         model = Model(self._data, **self._arguments)
                 keeper = Checkpoint(model, checkpoint)
@@ -353,7 +352,9 @@ def _checked_terms(terms: Any) -> tuple[Term, ...]:
 def line_column(data: pd.DataFrame, line: str, needed: bool) -> tuple[pd.DataFrame, str | None]:
     """Return the data with the line IDs in a column, and its name."""
     data = with_index_as_column(data, line)
-    if line == "line" and match_column(data.columns, line) is None:
+    if line == "line" and data.attrs.get("overrules_line") and data.attrs["line"] in data:
+        line = data.attrs["line"]  # read_phenotypes was told to pass over the column "line"
+    elif line == "line" and match_column(data.columns, line) is None:
         if not needed:
             return data, None
         line = data.attrs.get("line", line)  # as read_phenotypes found it

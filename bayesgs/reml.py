@@ -79,6 +79,7 @@ class REMLFit(Fit):
         table = _points(super().heritability(kind, level, **options))
         if kind == "plot" and all(option is None for option in options.values()):
             table["mean"] = self._h2
+            table["definition"] += ", as expected from the variance components"
         return table
 
     def variance_shares(self, *arguments: Any, **options: Any) -> pd.DataFrame:

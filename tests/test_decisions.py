@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesgs as gs
-from bayesgs.cli import main
+from bayesgs.cli import inputs, main
 from simulated import centred, markers, network, records, term
 
 FRAME = markers(120, 100)
@@ -170,3 +170,32 @@ def test_sensitivity_of_a_chain_that_repeats_its_values():
     scalars = fit._store.scalars.arrays
     scalars["horseshoe_pi"][:] = np.resize([0.1, 0.2], 100)
     assert np.isfinite(fit.sensitivity().table).all(axis=None)
+
+
+def test_a_stack_of_kernels_is_as_accurate_as_its_only_useful_member():
+    sources = {"qtl": FRAME[["m3", "m77"]], "noise": markers(120, 30, seed=5)}
+    members = {k: gs.REML(gs.Model(DATA, "y", [term("GBLUP", x)])) for k, x in sources.items()}
+    methods = {"alone": members["qtl"], "stack": gs.Stack(members)}
+    alone, stacked = gs.cross_validate(methods, gs.KFold(3), cores=1).summary().pearson
+    assert stacked == pytest.approx(alone, abs=0.02)
+
+
+def test_marker_groups_are_read_by_their_headings(tmp_path):
+    path = tmp_path / "groups.csv"
+    for text in ("SNP,chr,Group\n01,1,a\n2,1,b", "gene,marker\na,01\nb,2"):
+        path.write_text(text)
+        assert inputs.groups(path, None).to_dict() == {"01": "a", "2": "b"}
+    path.write_text("m1,a\nm2,b")
+    with pytest.raises(gs.DataError, match="headings marker and group"):
+        inputs.groups(path, None)
+
+
+def test_rows_to_predict_have_the_missing_codes_of_records(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    aged = DATA.assign(age=np.linspace(20, 40, 120))
+    gs.Model(aged, "y", [gs.Fixed("age"), term("GBLUP", FRAME)]).fit_reml().save("~/fit.nc")
+    aged[:3].assign(age=[-999, 25, 30]).to_csv("rows.csv", index=False)
+    assert main(["predict", "~/fit.nc", "--rows", "rows.csv", "--out", "new"]) == 1
+    aged[:3].to_csv("rows.csv", index=False)
+    assert main(["predict", "~/fit.nc", "--rows", "rows.csv", "--out", "new"]) == 0

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesgs.BayesGSWarning")
 
 @given(st.integers(3, 12), st.integers(1, 600), st.sampled_from([0, 0.3]), st.integers(0, 10**6))
 def test_is_vanradens_under_any_diploid_coding(lines, count, missing, seed):
-    frame = markers(lines, count, seed, missing)
+    frame = markers(lines, count, seed, missing).dropna(how="all")
     frequencies, w = frame.mean() / 2, centred(frame)
     expected = w @ w.T / np.sum(2 * frequencies * (1 - frequencies))
     for coded in (frame, frame - 1, frame + 1, 2 - frame, frame.assign(constant=2, absent=np.nan)):
@@ -50,3 +50,10 @@ def test_whole_dosages_take_one_byte_and_are_a_copy():
 def test_too_many_lines_are_refused_at_once():
     with pytest.raises(gs.DataError, match="over the limit"):
         gs.kinship(markers(25_001, 2))
+
+
+def test_a_line_without_calls_is_left_out():
+    frame = markers(6, 20).astype(float)
+    frame.iloc[0] = np.nan
+    with pytest.warns(gs.BayesGSWarning, match="no calls are left out: 'L0'"):
+        pd.testing.assert_frame_equal(gs.kinship(frame), gs.kinship(frame[1:]))

@@ -164,6 +164,16 @@ def test_sblup_keeps_the_best_marker_of_the_best_bins():
     assert "no map" in str(model(gs.SBLUP(GENOTYPES)))
 
 
+def test_sblup_chooses_alike_from_a_map_in_bases_and_in_megabases():
+    places = pd.DataFrame({"chr": 1, "pos": np.arange(70) / 4}, FRAME.columns)
+    small, large = (
+        model(gs.SBLUP(GENOTYPES, map=places.assign(pos=places.pos * unit))).selection()
+        for unit in (1, 1e6)
+    )
+    assert len(small.chosen) >= 10
+    pd.testing.assert_series_equal(small.chosen, large.chosen)
+
+
 REFUSED = {
     "groups must be": lambda: gs.CBLUP(G, groups=[10, 51]),
     "markers must be": lambda: gs.SBLUP(GENOTYPES, markers=0.5),

@@ -171,3 +171,8 @@ def test_headings_say_which_column_is_which():
     assert pedigree.kinship().loc["a", "b"] == 0.25
     with pytest.raises(gs.DataError, match="both parents"):
         gs.Pedigree(pd.DataFrame(rows, columns=["id", "sire", "sex"]))
+
+
+def test_the_line_is_found_under_the_heading_gid():
+    columns = {"entry": [1, 2, 3], "GID": [*"ABC"], "mother": [0, 0, "A"], "father": [0, 0, "B"]}
+    assert gs.Pedigree(pd.DataFrame(columns)).kinship().loc["A", "C"] == 0.5

@@ -205,3 +205,13 @@ def test_any_numbers_survive_a_file(tmp_path_factory, numbers, marks):
         path, sep=marks[0], decimal=marks[1], index=False
     )
     assert list(gs.read_phenotypes(path, missing=[]).y) == numbers
+
+
+def test_a_named_id_column_overrules_one_called_line(tmp_path):
+    frame = markers(12, 20)
+    table = pd.DataFrame({"Entry": frame.index, "Line": frame.index[::-1], "y": np.arange(12.0)})
+    table.to_csv(tmp_path / "trial.csv", index=False)
+    read, terms = gs.read_phenotypes(tmp_path / "trial.csv", line="Entry"), [gs.BRR(frame)]
+    gs.Model(read, "y", terms).fit_reml().save(tmp_path / "fit.nc")
+    found, wanted = gs.load(tmp_path / "fit.nc"), gs.Model(table, "y", terms, "Entry").fit_reml()
+    pd.testing.assert_frame_equal(found.predict(), wanted.predict())

@@ -52,6 +52,8 @@ class Choices:
             raise ModelError(
                 "--top, --beat, --index, --window and --checkpoint need a single model."
             )
+        if checkpoint and model is not built:
+            raise ModelError("REML has no draws for --checkpoint to keep.")
         if asked:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

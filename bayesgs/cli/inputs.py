@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bayesgs.data.labels import as_labels, find_column, levels_of, match_column
+from bayesgs.data.maps import map_column
 from bayesgs.data.readers.phenotypes import read_phenotypes
 from bayesgs.errors import DataError, ModelError, preview
 
@@ -56,4 +57,13 @@ def groups(path: Path | None, encoding: str | None) -> pd.Series | None:
     if path is None:
         return None
     table = read_phenotypes(path, missing=[], encoding=encoding)
-    return table.set_index(table.attrs["line"]).iloc[:, 0]
+    marker, group = map_column(table.columns, "marker"), match_column(table.columns, "group")
+    if len(table.columns) == 2 and (marker or group):
+        marker, group = sorted(table.columns, key=lambda x: (x == group) - (x == marker))
+    if marker is None or group is None:
+        raise DataError(
+            f"--groups needs the headings marker and group; {path} has {preview(table.columns)}."
+        )
+    return read_phenotypes(path, line=marker, missing=[], encoding=encoding).set_index(marker)[
+        group
+    ]

@@ -53,7 +53,7 @@ class Problem(Sources):
     qtl
         Markers to fit as fixed effects, separated by commas.
     groups
-        A table of markers and their groups, each of which gets its own term.
+        A table with the columns marker and group. Each group gets its own term.
     model
         "gxe" adds genotype by environment interaction to GBLUP. "multitrait" does so with variances
         that the traits share. Without genotypes or a kinship, lines are independent.
@@ -133,6 +133,8 @@ class Problem(Sources):
         )
         if not has_markers and (self.dominance or self.epistasis or self.qtl or self.groups):
             raise ModelError("--dominance, --epistasis, --qtl and --groups need --genotypes alone.")
+        if self.groups and self.model:
+            raise ModelError("--model has its own GBLUP terms, so it takes no --groups.")
         if self.pedigree and self.kinship:
             raise ModelError("Give either --pedigree or --kinship.")
         if methods == [gs.IBCF]:

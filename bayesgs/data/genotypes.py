@@ -347,3 +347,7 @@ def _dosages(frame: pd.DataFrame) -> np.ndarray:
             f"{frame.iloc[row, column]!r}, not a number. Give allele dosages, such as 0/1/2, with "
             "the line IDs as the index."
         ) from None
+
+
+def as_genotypes(genotypes: Genotypes | pd.DataFrame) -> Genotypes:
+    return genotypes if isinstance(genotypes, Genotypes) else Genotypes(genotypes)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.linalg import blas
 
 from bayesgs.data import kernels
-from bayesgs.data.genotypes import Genotypes, centre
+from bayesgs.data.genotypes import Genotypes, as_genotypes, centre
 from bayesgs.data.labels import unique_labels
 from bayesgs.errors import DataError, preview, tell
 from bayesgs.memory import require_memory
@@ -38,9 +38,10 @@ def kinship(
     """
     if kind not in (kinds := ("additive", "dominance", "epistasis", "gaussian")):
         raise DataError(f"kind must be one of {preview(kinds)}, not {kind!r}.")
-    if not isinstance(genotypes, Genotypes):
-        genotypes = Genotypes(genotypes)
-    genotypes.usable()
+    given = as_genotypes(genotypes)
+    genotypes = given.usable()
+    if len(empty := given.lines.difference(genotypes.lines, sort=False)):
+        tell(f"Lines with no calls are left out: {preview(empty)}.")
     for note in genotypes.notes():
         tell(note)
     matrix = products(

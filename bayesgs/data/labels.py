@@ -104,3 +104,13 @@ def with_index_as_column(rows: pd.DataFrame, name: str | None) -> pd.DataFrame:
     if name is None or rows.index.name != name or match_column(rows.columns, name) is not None:
         return rows
     return rows.assign(**{name: rows.index}).rename_axis(index=None)
+
+
+def natural_levels(column: pd.Series) -> pd.Index:
+    """Return the labels that occur: in a Categorical's own order, else by number, else by text."""
+    levels = levels_of(as_labels(column))
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        own = levels_of(as_labels(column.cat.categories))
+        return own[own.isin(levels)]
+    numbers = pd.to_numeric(levels, errors="coerce")
+    return levels.sort_values() if numbers.hasnans else levels[np.argsort(numbers)]

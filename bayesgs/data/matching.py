@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesgs.data.calls import as_floats, is_missing, marker_chunks
-from bayesgs.data.genotypes import Genotypes, centre
+from bayesgs.data.genotypes import Genotypes, as_genotypes, centre
 from bayesgs.data.labels import near_matches
 from bayesgs.errors import DataError, preview, tell
 
@@ -223,7 +223,7 @@ def _orientation(counted: str, other: str, new_counted: str, new_other: str) -> 
 
 
 def as_new_genotypes(given: Genotypes | pd.DataFrame) -> Genotypes:
-    genotypes = given if isinstance(given, Genotypes) else Genotypes(given)
+    genotypes = as_genotypes(given)
     if not genotypes.call_rates.all():
         raise DataError(
             f"Lines {preview(genotypes.lines[genotypes.call_rates == 0])} have no calls. Remove "

@@ -135,7 +135,7 @@ class Pedigree:
 
 def pedigree_columns(columns: Any) -> list[Any]:
     """Return the columns of the line, the mother and the father."""
-    plain = {re.sub(r"[\W_]|(?<=.)id$", "", str(name).casefold()): name for name in columns}
+    plain = {re.sub(r"[\W_]|(?<=..)id$", "", str(name).casefold()): name for name in columns}
     line, *parents = (
         next((plain[name] for name in names if name in plain), None) for names in (_IDS, *_PARENTS)
     )
@@ -202,9 +202,7 @@ def single_step(
     """
     if not (isinstance(pedigree, Pedigree) and isinstance(blend, Real) and 0 <= blend <= 1):
         raise DataError("single_step takes a Pedigree, genotypes, and a blend from 0 to 1.")
-    markers = kinship(
-        (genotypes if isinstance(genotypes, Genotypes) else Genotypes(genotypes)).usable()
-    )
+    markers = kinship(genotypes)
     if not markers.index.isin(pedigree.lines).any():
         pedigree.kinship(markers.index)  # which says so
     whole = pedigree.kinship(

@@ -154,7 +154,9 @@ class _Maximised(_Sampled):
             y, recorded = self.y[:, 0].copy(), self.usable & ~np.isnan(self.y[:, 0])
             y[row] = np.nan
             if predicted := self._basis.predict(y[recorded], np.isnan(y[recorded])):
-                return predicted
+                order = row.argsort().argsort()  # it answers in the order of the data
+                total, genetic, fixed = (part[order] for part in predicted[:3])
+                return Predicted(total, genetic, fixed, predicted.h2)
         assembly, predictor = self._bind(row, trait)
         restricted = Restricted(assembly)
         total, genetic, fixed = predictor.read(restricted.draw(1, None))[:, 0]

@@ -15,6 +15,7 @@ import numpy as np
 from bayesgs.errors import BayesGSError, DataError, silenced
 from bayesgs.evaluation.candidates import Candidate
 from bayesgs.evaluation.hidden import Predicted
+from bayesgs.files import replacing
 from bayesgs.models.fingerprint import fingerprint
 from bayesgs.samplers.compiled import one_blas_thread
 
@@ -72,7 +73,7 @@ class Checkpoint:
     """A folder with a file for each finished fold, named for everything that went into it."""
 
     def __init__(self, folder: str | os.PathLike[str], study: Study) -> None:
-        self._folder, self._study = Path(folder), study
+        self._folder, self._study = Path(folder).expanduser(), study
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._folder).close()
@@ -98,9 +99,8 @@ class Checkpoint:
     def save(self, task: Task, outcome: Outcome) -> None:
         if outcome.predicted is None:
             return
-        with tempfile.NamedTemporaryFile(dir=self._folder, suffix=".part", delete=False) as file:
+        with replacing(self._path(task)) as temporary, temporary.open("wb") as file:
             np.savez(file, seconds=outcome.seconds, **outcome.predicted._asdict())
-        os.replace(file.name, self._path(task))
 
 
 @cache

@@ -181,7 +181,7 @@ class StackFit:
 
     def save(self, folder: str | os.PathLike[str], **options: Any) -> None:
         """Write a folder that `load` opens: the weights, and a saved fit of each member."""
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         try:
             folder.mkdir(exist_ok=True)
             (folder / WEIGHTS).unlink(missing_ok=True)  # so that no mix of two stacks ever opens

@@ -31,16 +31,6 @@ def as_factors(rows: pd.DataFrame, first: Mapping[str, pd.Index]) -> pd.DataFram
     return rows
 
 
-def natural_levels(column: pd.Series) -> pd.Index:
-    """Return the labels that occur: in a Categorical's own order, else by number, else by text."""
-    levels = levels_of(as_labels(column))
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        own = levels_of(as_labels(column.cat.categories))
-        return own[own.isin(levels)]
-    numbers = pd.to_numeric(levels, errors="coerce")
-    return levels.sort_values() if numbers.hasnans else levels[np.argsort(numbers)]
-
-
 class Declaration:
     """The function's `model`, and the `contribution` to each row that it returns.
 

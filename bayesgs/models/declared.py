@@ -11,10 +11,10 @@ import pymc as pm
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rvs_in_graph
 
-from bayesgs.data.labels import match_column
+from bayesgs.data.labels import match_column, natural_levels
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.context import Context
-from bayesgs.models.declaration import Declaration, Function, as_factors, natural_levels
+from bayesgs.models.declaration import Declaration, Function, as_factors
 from bayesgs.models.distributions import UNCOMPILED, describe_distribution
 from bayesgs.models.effect import Effect, Variables
 from bayesgs.models.movers import DIVERGENCES, Nuts, OwnUpdate

@@ -11,7 +11,7 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from scipy import sparse
 
-from bayesgs.data.labels import as_labels, find_column, levels_of, match_column
+from bayesgs.data.labels import as_labels, find_column, levels_of, match_column, natural_levels
 from bayesgs.errors import DataError, ModelError, RowsError, preview
 from bayesgs.models.trial import Trial, numeric_column, require_complete
 
@@ -56,7 +56,7 @@ class Formula:
             raise ModelError(f"The response {trial.response!r} cannot also be a fixed effect.")
         self.columns = set(self._columns.values())
         self._levels = {
-            name: _ordered_levels(records[column])
+            name: natural_levels(records[column])
             for name, column in self._columns.items()
             if column in trial.factors or not _is_numeric(records, column)
         }
@@ -180,12 +180,6 @@ def _is_numeric(records: pd.DataFrame, name: str) -> bool:
         return True
     numbers = pd.to_numeric(pd.Series(column.dropna().unique()), errors="coerce")
     return bool(numbers.notna().mean() > 0.8 and (numbers.dropna() % 1 != 0).any())
-
-
-def _ordered_levels(column: pd.Series) -> pd.Index:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return levels_of(as_labels(column.cat.remove_unused_categories().cat.categories))
-    return pd.Index(sorted(levels_of(as_labels(column))), dtype=object)
 
 
 def _refuse_ambiguous(name: str, values: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayesgs.data.genotypes import Genotypes
+from bayesgs.data.genotypes import Genotypes, as_genotypes
 from bayesgs.data.kinship import checked_kinship
 from bayesgs.data.labels import levels_of
 from bayesgs.errors import ModelError
@@ -105,7 +105,3 @@ def refuse_by(term: Term, by: Any) -> None:
         raise ModelError(
             f"{type(term).__name__} takes no by=. Put GBLUP(genotypes, by=...) beside it."
         )
-
-
-def as_genotypes(genotypes: Genotypes | pd.DataFrame) -> Genotypes:
-    return genotypes if isinstance(genotypes, Genotypes) else Genotypes(genotypes)

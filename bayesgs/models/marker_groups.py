@@ -9,13 +9,13 @@ import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import sparse
 
-from bayesgs.data.genotypes import Genotypes
+from bayesgs.data.genotypes import Genotypes, as_genotypes
 from bayesgs.data.labels import as_labels, levels_of, listed
 from bayesgs.errors import DataError, ModelError, preview
 from bayesgs.models.brr import BRR, Ridge
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect
-from bayesgs.models.genomic import GenomicTerm, as_genotypes
+from bayesgs.models.genomic import GenomicTerm
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.samplers.chains import Draws
 from bayesgs.samplers.moments import pool_covariance

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.genotypes import Genotypes, centre
+from bayesgs.data.genotypes import Genotypes, as_genotypes, centre
 from bayesgs.data.maps import checked_map
 from bayesgs.errors import ModelError
 from bayesgs.models.context import Context
 from bayesgs.models.effect import Effect
-from bayesgs.models.genomic import GenomicTerm, as_genotypes
+from bayesgs.models.genomic import GenomicTerm
 from bayesgs.models.parameters import Prior
 from bayesgs.models.placement import Placement, Shares
 from bayesgs.models.relationship import MarkerRelationship
@@ -20,6 +20,8 @@ from bayesgs.samplers.likelihood import maximise
 
 _BINS_IN_MARKERS = (1, 5, 20)
 _BINS_IN_BASES = (10_000, 1_000_000, 10_000_000)
+_BINS_IN_CM_OR_MB = (0.01, 1, 10)
+_LONGEST_IN_CM = 10_000
 
 
 class SBLUP(GenomicTerm):
@@ -37,6 +39,7 @@ class SBLUP(GenomicTerm):
         genotypes' own, if it is complete. Without one, bins are runs of markers in their order.
     bins
         The bin sizes to try. By default 10 kb, 1 Mb and 10 Mb, or with no map 1, 5, 20 markers.
+        A map with no position over 10,000 is taken to be in Mb or cM, and gets 0.01, 1 and 10.
     markers
         The numbers of markers to try. By default 10, 20, … 100.
     genotypes, sd, variance, on, name, role
@@ -58,19 +61,24 @@ class SBLUP(GenomicTerm):
     ) -> None:
         super().__init__(as_genotypes(genotypes), sd, variance, on, name, role)
         self.map = map = self.source.map if map is None and self._is_mapped else map
-        usual = _BINS_IN_MARKERS if map is None else _BINS_IN_BASES
-        self.bins = _positive("bins", usual if bins is None else bins, "iuf")
         self.markers = _positive("markers", markers, "iu")
-        self.mapped, names = map is not None, self.source.markers
+        names = self.source.markers
         self.chromosome, self.position = np.zeros(len(names), int), np.arange(len(names))
+        usual: Sequence[float] = _BINS_IN_MARKERS
+        self._unit = "markers in their given order, as there is no map"
         if map is not None:
             self.map = places = checked_map(map, names)
             self.chromosome = places["chromosome"].cat.codes.to_numpy()
             self.position = places["position"].to_numpy()
+            usual, self._unit = _BINS_IN_BASES, "bases"
+            if self.position.max() <= _LONGEST_IN_CM:
+                usual, self._unit = _BINS_IN_CM_OR_MB, "cM or Mb"
+        self.bins = _positive("bins", usual if bins is None else bins, "iuf")
 
     @property
     def _is_mapped(self) -> bool:
-        return self.source.map is not None and self.source.map.notna().all(axis=None)
+        own = self.source.map
+        return own is not None and own.notna().all(axis=None) and own["position"].any()
 
     def effect(self, context: Context, placement: Placement, shares: Shares, source: Any) -> Effect:
         selection = remembered(self.name) or self._choose(context, placement, source)
@@ -96,11 +104,10 @@ class SBLUP(GenomicTerm):
         profile = profile_table(candidates)
         row = int(profile["chosen"].argmax())
         chosen = source.markers[varying[picks[row]]]
-        unit = "bases" if self.mapped else "markers in their given order, as there is no map"
         return Selection(
             pd.Series(scores[picks[row]], chosen, name="chi2"),
             profile,
-            f"{len(chosen)} markers, from bins of {candidates[row]['bin']:,g} {unit}",
+            f"{len(chosen)} markers, from bins of {candidates[row]['bin']:,g} {self._unit}",
             inflates=True,
         )
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesgs.data.kinship import checked_kinship
 from bayesgs.data.labels import match_column
+from bayesgs.data.missing_codes import CODES, far_codes
 from bayesgs.errors import DataError, ModelError, preview, whole_number
 from bayesgs.models.parameters import Parameter, Prior
 from bayesgs.models.relationship import checked_root
@@ -17,7 +18,6 @@ from bayesgs.models.trial import numeric_column
 from bayesgs.samplers.covariances import Factor
 
 _UNNAMED = re.compile(r"Unnamed: \d+|column \d+|")
-_MISSING_CODES = (-99, -999, -9999)
 
 
 class Structure:
@@ -200,7 +200,8 @@ class Covariates(Known):
             ):
                 continue  # row numbers, remarks or nothing
             values = numeric_column(one, name, "Covariate")
-            if (absent := np.isnan(values) | np.isin(values, _MISSING_CODES)).any():
+            codes = [code for code, _ in far_codes(values, CODES) if code != -9]  # a frost
+            if (absent := np.isnan(values) | np.isin(values, codes)).any():
                 raise DataError(
                     f"Covariate {name!r} is missing for {preview(table.index[absent])}. Fill it "
                     "in, or remove the covariate."

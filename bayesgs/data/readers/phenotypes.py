@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesgs.data.labels import find_column
+from bayesgs.data.labels import find_column, match_column
 from bayesgs.data.long_form import lengthen
 from bayesgs.data.missing_codes import CODES, DOUBTFUL, far_codes
 from bayesgs.data.readers.tables import MISSING_NUMBER, MISSING_TEXT, FilePath, open_table
@@ -110,6 +110,8 @@ def read_phenotypes(
         if wide is not None:
             records = lengthen(records, line, [wide] if isinstance(wide, str) else wide)
     records.attrs["line"] = line
+    if match_column(header, "line") not in (None, line):
+        records.attrs["overrules_line"] = True
     return records
 
 
