@@ -168,3 +168,12 @@ def test_a_known_qtl_that_decides_the_class_is_refused():
     data = DATA.assign(sick=DATA.line.map(FRAME.m3) > 0)
     with pytest.raises(gs.ModelError, match="'m3' set apart"):
         gs.Model(data, "sick", [gs.Fixed("env"), gs.KnownQTL(FRAME, {"m3"})], family="binary")
+
+
+def test_replicates_are_drawn_over_the_classes_own_labels():
+    data = pd.DataFrame({"y": np.repeat([0, 3, 7], [4, 12, 2])})
+    fit = gs.Model(data, "y", [], family="ordinal").fit(seed=1)
+    axes = fit.posterior_predictive().plot().axes[0]
+    places, shares = axes.lines[-1].get_data()
+    labels = dict(zip(axes.get_xticks(), axes.get_xticklabels(), strict=True))
+    assert labels[places[shares.argmax()]].get_text() == "3"

@@ -1,9 +1,12 @@
 """The documented examples run, and imports point one way."""
 
 import ast
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -68,3 +71,15 @@ def test_imports_point_one_way():
                     layers.index(module.split(".")[1]) > layers.index(own)
                 )
     assert not upward
+
+
+def test_the_run_that_compiles_makes_the_draws_of_later_ones(tmp_path):
+    command = [sys.executable, "-m", "bayesgs", "fit", "--trait=yield", "--method=BayesB"]
+    command += ["--phenotypes=examples/phenotypes.csv", "--genotypes=examples/markers.csv"]
+    command += ["--random=env:block", "--seed=1", "--no-report", f"--out={tmp_path}/out"]
+    results = set()
+    for _ in range(2):
+        cache = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        subprocess.run(command, cwd=ROOT, env=os.environ | cache, check=True)
+        results.add((tmp_path / "out" / "breeding_values.csv").read_text())
+    assert len(results) == 1

@@ -215,3 +215,18 @@ def test_a_named_id_column_overrules_one_called_line(tmp_path):
     gs.Model(read, "y", terms).fit_reml().save(tmp_path / "fit.nc")
     found, wanted = gs.load(tmp_path / "fit.nc"), gs.Model(table, "y", terms, "Entry").fit_reml()
     pd.testing.assert_frame_equal(found.predict(), wanted.predict())
+
+
+def test_a_lone_column_of_lines_is_read(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("Line\nB 73\n\nA 188\n007\n")
+    assert list(gs.read_phenotypes(path)["Line"]) == ["B 73", "A 188", "007"]
+    for read in (gs.read_genotypes, gs.read_kinship, gs.read_pedigree):
+        with pytest.raises(gs.DataError):
+            read(path)
+
+
+def test_rows_to_predict_may_say_line_as_the_results_do():
+    frame = markers(12, 20)
+    table = pd.DataFrame({"Taxa": frame.index, "y": np.arange(12.0)})
+    fit = gs.Model(table, "y", [gs.BRR(frame)], "Taxa").fit_reml()
+    pd.testing.assert_frame_equal(fit.predict(fit.predict()[["line"]]), fit.predict(table))

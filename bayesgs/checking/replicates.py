@@ -40,7 +40,8 @@ class PosteriorPredictive:
         share of draws in which the replicate's is the larger. All but "sd" are of the quantile
         residuals.
     idata
-        The groups `observed_data` and `posterior_predictive`, for ArviZ.
+        The groups `observed_data` and `posterior_predictive`, for ArviZ. Classes are numbered from
+        0, and the observed variable's attribute `classes` has their labels.
     """
 
     table: pd.DataFrame
@@ -63,7 +64,7 @@ class PosteriorPredictive:
             f"{trait}: {_MEANINGS[name]} ({name}: {row.observed:.3g} against {row.replicated:.3g})."
             for (trait, name), row in self.flagged.iterrows()
         ]
-        return "\n".join(lines) or "The records look like replicates of them in every statistic."
+        return "\n".join(lines) or "No statistic tells the records from data drawn from the fit."
 
     def __repr__(self) -> str:
         return f"{self.verdict}\n\n{self.table.to_string(float_format='{:.3g}'.format)}"
@@ -102,8 +103,9 @@ def posterior_predictive(store: Store, count: int, rng: np.random.Generator) -> 
     traits = np.repeat(assembly.traits.labels, [len(part.trial.y) for part in assembly.parts])
     name, coords = assembly.observed, {TRAIT: ("record", traits)}
     replicates = ("chain", "draw", "record"), measured.reshape(store.chains, -1, len(traits))
+    about = {"classes": list(family.classes.values())} if family.classes else {}
     groups = {
-        "observed_data": xr.Dataset({name: ("record", assembly.y)}, coords),
+        "observed_data": xr.Dataset({name: ("record", assembly.y, about)}, coords),
         "posterior_predictive": xr.Dataset({name: replicates}, coords),
     }
     return PosteriorPredictive(table, xr.DataTree.from_dict(groups))

@@ -56,9 +56,7 @@ def predict(
         next(iter(getattr(saved, "fits", {"": saved}).values())).model,
     )
     if rows is not None:
-        line = model._assembly.traits.trial.line
         table = gs.read_phenotypes(rows, encoding=sources.encoding)
-        table = table if line in table else table.rename(columns={table.attrs["line"]: line})
         tables["predictions.csv"] = saved.predict(table, interval=interval, **new)
     by_line = all(getattr(term, "on", None) is None for term in model.terms)
     if (sources.genotypes or sources.kinship) and (by_line or rows is None):

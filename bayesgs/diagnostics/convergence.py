@@ -142,7 +142,7 @@ class Check:
                 f"Markers: R-hat at most {self.markers['r_hat'].max():.3f}, bulk ESS at least "
                 f"{self.markers['ess_bulk'].min():,.0f}."
             )
-        if self.unsettled_markers:
+        if self.unsettled_markers and self.long_enough:  # else a slow pi is the likelier cause
             lines.append(
                 f"The chains disagree on whether to include {preview(self.unsettled_markers)}. "
                 "Tightly linked markers stand in for each other, so read their pip together."
@@ -166,6 +166,7 @@ class Check:
         advice = f"Try a longer run: fit.extend(), or fit with max_draws of {longer:,} or more."
         if any(str(name).endswith("_pi") for name in failing.index):
             advice += " If pi stays slow, fix it or give it a tighter prior."
+            advice += " With h2 near 1, marker priors are slow and GBLUP is not."
         if any(str(name).endswith("_variance") for name in failing.index):
             advice += " If a variance stays slow, look for two terms that explain the same thing."
         return [*lines, advice]

@@ -9,7 +9,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from bayesgs.data.long_form import TRAIT
-from bayesgs.display.figure import ACCENT, GREY, INK, Figure, panels, title
+from bayesgs.display.figure import ACCENT, GREY, INK, Figure, panels, short, title
 
 _SHARES = np.linspace(0, 1, 51)
 _POINTS_PER_TRACE = 1000
@@ -73,7 +73,7 @@ def _outline(values: np.ndarray, observed: Any) -> Any:
     if observed.dtype.kind != "i":
         return array_stats.kde(values)[:2]
     shares = np.bincount(values.astype(int), minlength=int(observed.max()) + 1) / len(values)
-    return np.arange(1, len(shares) + 1), shares  # of the classes, in order
+    return np.arange(len(shares)), shares  # of the classes, in order
 
 
 def plot_replicates(idata: xr.DataTree) -> Figure:
@@ -89,6 +89,9 @@ def plot_replicates(idata: xr.DataTree) -> Figure:
         line.set_label("Replicates")
         axes.plot(*_outline(observed.values[traits == trait], observed), color=INK, label="Records")
         axes.set(yticks=[], ylabel="Density")
+        if classes := observed.attrs.get("classes"):
+            axes.set_xticks(range(len(classes)), map(short, classes))
+            axes.set(xlabel="Class", ylabel="Share of the records")
         title(axes, trait)
     grid[0].legend(frameon=False)
     return figure

@@ -101,9 +101,8 @@ def _sections(fit: "Fit") -> Iterator[tuple[str, list[Piece]]]:
         pieces = [_picture(fit.plot.markers(name), "Markers along the genome")] if drawn else []
         yield f"Markers of {name}", [*pieces, _table(table, "The clearest effects.")]
     for name in fit.window_terms[:_MOST_WINDOW_TERMS] if drawn and fit.is_sampled else ():
-        clearest = _table(
-            fit.windows(name).nlargest(_TOP_MARKERS, ["wppa", "mean"]), "The clearest."
-        )
+        table = fit.windows(name).nlargest(_TOP_MARKERS, ["wppa", "mean"])
+        clearest = _table(table.drop(columns=["first", "last", "sd"]), "The clearest.")
         yield f"Windows of {name}", [_picture(fit.plot.windows(name), "Genomic windows"), clearest]
     if fit.is_sampled:
         traces = _picture(fit.plot.trace(), "The slowest scalars' chains")
@@ -143,8 +142,16 @@ def stack_html(stack: Any) -> str:
     return _page(stack, " + ".join(stack.fits), first, sections)
 
 
+def _filtered(model: "Model") -> Iterator[str]:
+    for term in model.terms:
+        if isinstance(source := term.source, Genotypes) and source.removed is not None:
+            for (kind, reason), own in source.removed.groupby(["kind", "reason"]):
+                yield f"Filtered out {len(own):,} {kind}s with {reason}."
+
+
 def _page(fit: Any, heading: str, first: "Fit", sections: Any) -> str:
-    given = {"notes": first.model.notes, "seed": first.seed, "version": version("bayesgs")}
+    notes = [*dict.fromkeys(_filtered(first.model)), *first.model.notes]
+    given = {"notes": notes, "seed": first.seed, "version": version("bayesgs")}
     return (
         _templates()
         .get_template("report.html")

@@ -36,7 +36,12 @@ def predict_rows(
         raise DataError(f"The rows to predict must be a DataFrame; got {type(rows).__name__}.")
     if interval not in ("mean", "record"):
         raise ModelError(f"interval must be 'mean' or 'record', not {interval!r}.")
-    rows = with_index_as_column(rows, traits.trial.line)
+    line = traits.trial.line
+    rows = with_index_as_column(rows, line)
+    if line is not None and match_column(rows.columns, line) is None:
+        # Result tables say "line", and read_phenotypes knows what a file said.
+        other = rows.attrs.get("line", "line")
+        rows = with_index_as_column(rows, other).rename(columns={other: line})
     rows = by_trait(rows, traits.labels) if traits.listed else rows
     known = ~_left_out(model, assembly, rows, new)
     if not known.all():

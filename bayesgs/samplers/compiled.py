@@ -24,7 +24,9 @@ _njit: Any = decorators.njit  # its type does not know of the options below
 # Sums may be reordered, but infinities keep their meaning: they mark the edge of a prior's support.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _OPTIONS["no_cfunc_wrapper"] = True
-_HELPER_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True}
+# A call left in a kernel binds to whichever copy of the helper was loaded first. Copies can round
+# differently, and then the run that compiles would not make the draws that later runs do.
+_HELPER_OPTIONS = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -47,10 +49,9 @@ def allocating(function: _Function) -> _Function:
     return _njit(**_HELPER_OPTIONS | {"_nrt": True})(function)
 
 
-def inlined(function: _Function) -> _Function:
-    """Compile a helper into the loop that calls it, keeping the order of its arithmetic."""
-    options = _HELPER_OPTIONS | {"fastmath": {"contract"}, "forceinline": True}
-    return _njit(**options)(function)
+def ordered(function: _Function) -> _Function:
+    """Compile a helper that keeps the order of its arithmetic."""
+    return _njit(**_HELPER_OPTIONS | {"fastmath": {"contract"}})(function)
 
 
 @cache

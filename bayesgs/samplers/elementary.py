@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesgs.samplers.compiled import inlined
+from bayesgs.samplers.compiled import ordered
 
 f32, i32 = np.float32, np.int32
 
@@ -11,7 +11,7 @@ _SQRT_HALF_BITS = 0x3F3504F3
 _LN2_HIGH, _LN2_LOW = f32(0.693359375), f32(-2.12194440e-4)
 
 
-@inlined
+@ordered
 def log32(x: np.float32) -> np.float32:
     """Return log x for a positive normal number, from the series of 2 artanh s."""
     bits = f32(x).view(i32)
@@ -23,7 +23,7 @@ def log32(x: np.float32) -> np.float32:
     return f32(i32(exponent)) * f32(np.log(2)) + s * series
 
 
-@inlined
+@ordered
 def decay32(x: np.float32) -> np.float32:
     """Return exp(−x) for x ≥ 0. Past x = 80 it stays at exp(−80), short of underflow."""
     x = x if x < f32(80) else f32(80)

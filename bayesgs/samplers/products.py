@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, helper, inlined, kernel, round_up
+from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, helper, kernel, ordered, round_up
 from bayesgs.samplers.simd import LANES, load, multiply_add, prefetch, replace, splat, store, total
 
 BLOCK = 2 * LANES
@@ -35,7 +35,7 @@ def decoded_chunks(
         yield slice(first, first + step), floats
 
 
-@inlined
+@ordered
 def _entries(matrix: Array, fills: Array | None, row: int, column: int) -> Any:
     entries = load(matrix, (row, column))
     if fills is None:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from bayesgs.samplers.chains import Pair
-from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, helper, inlined
+from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, helper, ordered
 from bayesgs.samplers.elementary import decay32, log32
 from bayesgs.samplers.regression import copy
 from bayesgs.samplers.strata import STRATA, locate, set_strata
@@ -108,7 +108,7 @@ def set_slabs(
             threshold[j] = f32(2 * noise) * cost
 
 
-@inlined
+@ordered
 def choose(slabs: Slabs, chain: int, marker: np.uintp, seen: np.float32) -> tuple[f32, f32]:
     """Return the best slab's shrinkage and threshold."""
     best, lead = np.uintp(0), f32(-np.inf)

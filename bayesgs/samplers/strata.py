@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from bayesgs.samplers.compiled import Array, helper, inlined
+from bayesgs.samplers.compiled import Array, helper, ordered
 
 f32 = np.float32
 STRATA = 5
@@ -32,7 +32,7 @@ def set_strata(pi: float, quantiles: Array, shares: Array, scales: Array) -> Non
             out[j] = slab / (slab + spike) * inverse_pi + _SMALLEST
 
 
-@inlined
+@ordered
 def _sine(t: np.float32) -> np.float32:
     """Return sin(t·π/2) for t from 0 to 1, by a series that LLVM can vectorise."""
     x = t * f32(math.pi / 2)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, helper, inlined
+from bayesgs.samplers.compiled import PAIR, Array, aligned_zeros, helper, ordered
 from bayesgs.samplers.elementary import decay32, log32
 from bayesgs.samplers.products import BLOCK, add_block, block_dots, decoded_chunks
 from bayesgs.samplers.regression import Incidence
@@ -145,14 +145,14 @@ def run_sweep(
     sweep.used[0], sweep.used[1] = used0, used1
 
 
-@inlined
+@ordered
 def _add_row(dots: Array, chain: int, factor: float, matrix: Array, row: int) -> None:
     for i in (0, LANES):
         added = multiply_add(splat(factor), load(matrix, (row, i)), load(dots, (chain, i)))
         store(dots, (chain, i), added)
 
 
-@inlined
+@ordered
 def _draw_marker(
     markers: Markers, slabs: Slabs | None, sweep: Sweep, chain: int, first: int, j: int, used: int
 ) -> bool:
@@ -198,7 +198,7 @@ def log_evidence_ratio(
     return log_ratio
 
 
-@inlined
+@ordered
 def _evidence(
     share: np.float32, ratio: np.float32, diagonal: np.float32, signal: np.float32
 ) -> tuple[np.float32, np.float32]:

@@ -165,9 +165,16 @@ def is_number(cell: str) -> bool:
     return True
 
 
+def _is_list(cells: list[str]) -> bool:
+    """Recognise the start of a lone column of lines."""
+    return len(cells) > 1 and cells[0].strip().lower() in _ID_HEADINGS
+
+
 def _find_header(rows: list[list[str]]) -> tuple[int, bool]:
     """Return the header's place among the rows, and whether it lacks a cell above the IDs."""
     widths = [_width(cells) for cells in rows]
+    if max(widths) == 1 and _is_list([cells[0] for cells in rows]):
+        return 0, False
     usual = max(Counter(widths[len(widths) // 2 :]).items(), key=lambda pair: pair[::-1])[0]
     for place, (cells, following) in enumerate(itertools.pairwise(rows)):
         filled = sum(bool(cell.strip()) for cell in cells)
@@ -204,6 +211,8 @@ def _text_rows(lines: Iterator[str]) -> tuple[str, Iterator[tuple[int, list[str]
         raise DataError("The file is empty.")
     if "\0" in sample[0]:
         raise UnicodeError
+    if not any(mark in line for line in sample for mark in _SEPARATORS[:-1]) and _is_list(sample):
+        return "\t", _split(itertools.chain(sample, lines), "\t")  # whose IDs may hold spaces
     separator = _choose_separator([x for x in sample if not x.startswith("##")] or sample)
     return separator, _split(itertools.chain(sample, lines), separator)
 
