@@ -120,7 +120,7 @@ class _Stacked(Candidate):
 
 def _simplex(table: np.ndarray) -> np.ndarray:
     """Return the weights, none negative and summing to 1, that best give the first column."""
-    size = _SUMS_TO_ONE * max(np.linalg.norm(table[:, 0]), 1e-300)
+    size = _SUMS_TO_ONE * max(float(np.linalg.norm(table[:, 0])), 1e-300)
     table = np.vstack([table, np.full(table.shape[1], size)])
     weights = optimize.nnls(table[:, 1:], table[:, 0])[0]
     return weights / weights.sum()

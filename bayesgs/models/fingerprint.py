@@ -25,7 +25,7 @@ def _digest(thing: Any, seen: dict[Variable, bytes]) -> bytes:
     digest = hashlib.sha256(f"<{type(thing).__qualname__}>".encode())
     if isinstance(thing, np.ndarray) and thing.dtype != object:
         digest.update(f"{thing.dtype}{thing.shape}".encode())
-        digest.update(np.ascontiguousarray(thing).reshape(-1).view(np.uint8))
+        digest.update(np.ascontiguousarray(thing).reshape(-1).view(np.uint8).data)
     elif isinstance(thing, str | bytes | Number | np.generic | range | slice | EllipsisType | None):
         digest.update(repr(thing).encode())
     else:
