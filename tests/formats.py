@@ -78,10 +78,11 @@ def _dart(two_rows):
         header = ["AlleleID", "CloneID", "SNP", "CallRate", "RepAvg", *frame.index]
         rows = [["*"] * 5 + [text] * len(frame) for text in ("DW26-1", "plate 1")] + [header]
         forms = {"": "110-", "7:A>G": "011-"} if two_rows else {"7:A>G": "021-"}
+        calls = {change: _cells(frame, [*words]) for change, words in forms.items()}
         for j, name in enumerate(frame):
-            for change, words in forms.items():
+            for change, cells in calls.items():
                 own = name if change else f"{name} reference"
-                rows.append([own, j, change, 1, 1, *_cells(frame, [*words])[j]])
+                rows.append([own, j, change, 1, 1, *cells[j]])
         return _rows(folder / "x.csv", rows, ",")
 
     return write
