@@ -16,11 +16,12 @@ from scipy.linalg import lapack
 
 from bayesgs.samplers.chains import Pair
 from bayesgs.samplers.compiled import PAIR, Array
-from bayesgs.samplers.hyperprior import RESIDUAL
+from bayesgs.samplers.hyperprior import RESIDUAL, free_slots
 from bayesgs.samplers.regression import Incidence, put_back_pair, take_out_pair
 from bayesgs.samplers.walk import Walk
 
-_STEPS = 4
+_STEPS = 3
+_LEAP = 1.5
 
 
 def powers(rho: Any, count: int) -> Any:
@@ -123,6 +124,9 @@ class _FieldUpdate:
     def __init__(self, block: FieldBlock, pair: Pair) -> None:
         self._block, self._state, self._rng = block, pair.state, pair.rng
         self._walks = [Walk(pair, chain, [RESIDUAL, *block.slots]) for chain in range(PAIR)]
+        self._correlations = free_slots(pair.state.prior, block.slots[1:])
+        has_ridge = len(free_slots(pair.state.prior, [RESIDUAL, block.slots[0]])) == 2
+        self._leaps = [self._leap, self._leap] * has_ridge
         self.values = np.zeros((PAIR, len(block.incidence.information)))
         self.draws = {"values": pair.buffer(self.values.shape[1])}
 
@@ -132,11 +136,25 @@ class _FieldUpdate:
         for iteration in range(start, stop):
             for chain, walk in enumerate(self._walks):
                 given = scores[chain], totals[chain], state.residuals.degrees_of_freedom
-                factors = walk.move(partial(block.likelihood, *given), _STEPS, tuning)
+                factors = walk.move(partial(block.likelihood, *given), _STEPS, tuning, self._leaps)
                 self.values[chain] = self._draw(factors, math.exp(state.theta[chain, RESIDUAL] / 2))
             self.draws["values"][:, iteration] = self.values
             state.trace[:, iteration] = state.theta
         put_back_pair(state.residuals, block.incidence, self.values)
+
+    def _leap(self, theta: Array) -> float:
+        """Trade variance with the residual, at about the same covariance between neighbours.
+
+        Without a trend, the field may have any variance if its correlations are near 0, and any
+        correlations if its variance is. No one step size suits both ends of that funnel.
+        """
+        slots = [self._block.slots[0], RESIDUAL]
+        before, total = theta[slots[0]], np.logaddexp(*theta[slots])
+        log_ratio = before - theta[RESIDUAL] + _LEAP * self._rng.standard_normal()
+        theta[slots] = total - np.logaddexp(0, [-log_ratio, log_ratio])
+        log_factor = (before - theta[slots[0]]) * self._rng.random()
+        theta[self._correlations] *= math.exp(log_factor)
+        return log_factor * len(self._correlations)
 
     def _draw(self, factors: _Factors, sd: float) -> Array:
         band, score, fixed, small, fixed_score = factors

@@ -16,6 +16,9 @@ from bayesgs.samplers.hyperprior import Hyperprior, free_slots, log_prior
 Likelihood = Callable[[Array], tuple[float, Any]]
 """Takes θ, and returns the log likelihood and whatever is worth keeping of the work."""
 
+Leap = Callable[[Array], float]
+"""Changes θ by a move that its opposite undoes and is as likely, and returns the log Jacobian."""
+
 _FIRST_STEP = 0.4
 _TARGET_ACCEPTANCE = 0.3
 
@@ -34,19 +37,26 @@ class Walk:
         self._slots = np.array(free_slots(pair.state.prior, slots), int)
         self._root, self._tuned = _FIRST_STEP * np.eye(len(self._slots)), 0
 
-    def move(self, likelihood: Likelihood, steps: int, tuning: bool) -> Any:
+    def move(
+        self, likelihood: Likelihood, steps: int, tuning: bool, leaps: Sequence[Leap] = ()
+    ) -> Any:
         """Update θ in place, and return what the likelihood kept at the θ that it ends on."""
         height, kept = likelihood(self._theta)
         height += _log_prior(self._prior, self._theta, self._ties)
-        for _ in range(steps if len(self._slots) else 0):
-            z, proposed = self._rng.standard_normal(len(self._slots)), self._theta.copy()
-            proposed[self._slots] += self._root @ z
+        for leap in [*[None] * (steps if len(self._slots) else 0), *leaps]:
+            proposed, jacobian = self._theta.copy(), 0.0
+            if leap is None:
+                z = self._rng.standard_normal(len(self._slots))
+                proposed[self._slots] += self._root @ z
+            else:
+                jacobian = leap(proposed)
             new_height, work = _log_prior(self._prior, proposed, self._ties), None
             if new_height > -math.inf:
                 value, work = likelihood(proposed)
                 new_height += value
-            acceptance = math.exp(min(new_height - height, 0)) if new_height > -math.inf else 0.0
-            if tuning:
+            gain = new_height - height + jacobian
+            acceptance = math.exp(min(gain, 0)) if new_height > -math.inf else 0.0
+            if tuning and leap is None:
                 self._adapt(z / math.sqrt(z @ z), acceptance)
             if self._rng.random() < acceptance:
                 self._theta[:], height, kept = proposed, new_height, work
