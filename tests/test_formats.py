@@ -60,7 +60,7 @@ def test_vcf_calls_of_every_kind(tmp_path):
         "1 9 failed A G . q10 . GT:DS 0/0:0 1/1:2 0/0:0",
         "1 10 fixed A . . . . GT:DS 0/0:0 0/0:0 0/0:0",
     ]
-    (path := tmp_path / "x.vcf").write_text(formats.vcf_text("a b c", sites))
+    (path := tmp_path / "x.vcf").write_text(formats.vcf_text("a b c", [*sites, ""]))
     with pytest.warns(gs.BayesGSWarning, match="1 sites"):
         read, dosages = (gs.read_genotypes(path, dosage=x).to_frame() for x in (False, True))
     assert list(read) == ["phased", "half", "haploid", "1:8", "1:8_T", "fixed"]

@@ -56,6 +56,8 @@ def read(path: Path, dosage: bool, ploidy: int | None) -> Genotypes:
 def _markers(file: Any, dosage: bool, sites: list[tuple[Any, ...]]) -> Iterator[np.ndarray]:
     failed = 0
     for site in file:
+        if not site.CHROM:  # htslib makes a site of an empty line
+            continue
         if site.FILTER is not None:
             failed += 1
             continue
