@@ -395,3 +395,9 @@ def test_slips_are_refused_by_name(message):
     with pytest.raises(gs.BayesGSError) as caught:
         REFUSED[message]()
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("rain", [[10, 10, -999], [-60, 40, -99], [10, 12, 9999]])
+def test_a_missing_code_is_no_environments_covariate(rain):
+    with pytest.raises(gs.DataError, match="missing for 'c'"):
+        gs.Covariates("env", pd.DataFrame({"env": [*"abc"], "rain": rain}))

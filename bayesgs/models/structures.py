@@ -200,7 +200,9 @@ class Covariates(Known):
             ):
                 continue  # row numbers, remarks or nothing
             values = numeric_column(one, name, "Covariate")
-            codes = [code for code, _ in far_codes(values, CODES) if code != -9]  # a frost
+            # −9 may be a frost, and 999 a rainfall if the others are near it.
+            codes = [code for code in CODES if code < -9]
+            codes += [int(code) for code, _ in far_codes(values, CODES) if code > 0]
             if (absent := np.isnan(values) | np.isin(values, codes)).any():
                 raise DataError(
                     f"Covariate {name!r} is missing for {preview(table.index[absent])}. Fill it "
